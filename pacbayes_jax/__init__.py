@@ -1,0 +1,1 @@
+"""Differentiable PAC-Bayes bounds and risk certificates in JAX."""
