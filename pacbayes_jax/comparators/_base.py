@@ -1,0 +1,171 @@
+"""The base classes of comparators, and the evaluation of their scalar formulas on arrays."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from pacbayes_jax._checks import REAL, Interval, as_numbers, nan_unless, promote, require
+from pacbayes_jax.comparators._conjugate import conjugate
+from pacbayes_jax.comparators._equations import outward
+from pacbayes_jax.comparators._solvers import Equation
+from pacbayes_jax.comparators._special import eps, tiny
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Comparator:
+    """A function Δ(q, p) of a training loss q and a population loss p.
+
+    Every subclass is a frozen dataclass and a pytree whose fields are traced leaves. It defines
+    `_value`, for scalars, and may override the attributes below and `_equation`.
+
+    Attributes:
+        domain: the least and the greatest mean.
+        convex: whether the one-sided form of Δ, which is 0 for p < q, is jointly convex.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def domain(self) -> tuple[float, float]: ...
+        @property
+        def convex(self) -> bool: ...
+
+    else:
+        domain = (-math.inf, math.inf)
+        convex = False
+
+    # The values that each numerical field may take.
+    _ranges: ClassVar[dict[str, Interval]] = {}
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+    def __call__(self, q: Any, p: Any) -> Array:
+        """Returns Δ(q, p), broadcast over q, p and the comparator's parameters."""
+        q, p = as_numbers("q", q), as_numbers("p", p)
+        self._require(q=q, p=p)
+        return _value(self, q, p)
+
+    def _value(self, q: Array, p: Array) -> Array:
+        raise NotImplementedError(f"{type(self).__name__} must define _value(q, p).")
+
+    def _equation(self, q: Array, c: Array, sign: int) -> Equation:
+        """Δ(q, p) = c, posed for p above q (sign 1) or below it (sign −1).
+
+        A q at an end of the domain is moved just inside, where formulas like q ln q are defined.
+        """
+        low, high = self.domain
+        inner = [
+            end + side * (eps(q) * abs(end) + tiny(q) / eps(q)) if math.isfinite(end) else end
+            for end, side in ((low, 1), (high, -1))
+        ]
+        q = q + lax.stop_gradient(jnp.clip(q, *inner) - q)
+        return outward(self._value, q, c, sign, self.domain[sign > 0], isinstance(self, Family))
+
+    def _require(self, **means: Any) -> Any:
+        """Checks the parameters and the named means, as `require` does."""
+        valid = True
+        for name, interval in self._ranges.items():
+            valid &= require(name, getattr(self, name), interval)
+        for name, mean in means.items():
+            valid &= require(
+                name, mean, _means(self.domain), "a mean must be in the comparator's domain"
+            )
+        return valid
+
+    @classmethod
+    def _checked(cls, **fields: Any) -> Self:
+        """Builds a comparator from a user's arguments."""
+        comparator = cls(**fields | {name: as_numbers(name, fields[name]) for name in cls._ranges})
+        comparator._require()
+        return comparator
+
+
+class Family(Comparator):
+    """The Cramér function Δ(q, p) = sup_t [tq − Ψ_p(t)] of one distribution for each mean p.
+
+    A subclass defines `_cgf`. Unless it also defines `_value`, the supremum is found numerically.
+    """
+
+    def cgf(self, t: Any, mean: Any) -> Array:
+        """Returns Ψ_mean(t) = ln E exp(tX). A built-in family gives +∞ where that diverges."""
+        t, mean = as_numbers("t", t), as_numbers("mean", mean)
+        require("t", t, REAL)
+        self._require(mean=mean)
+        return _cgf(self, t, mean)
+
+    def _cgf(self, t: Array, mean: Array) -> Array:
+        raise NotImplementedError(f"{type(self).__name__} must define _cgf(t, mean).")
+
+    def _value(self, q: Array, p: Array) -> Array:
+        return conjugate(self, q, p)
+
+
+@functools.cache
+def _means(domain: tuple[float, float]) -> Interval:
+    low, high = domain
+    return Interval(low, high, "(["[math.isfinite(low)] + ")]"[math.isfinite(high)])
+
+
+@jax.jit
+def _value(comparator: Comparator, q: Array, p: Array) -> Array:
+    return elementwise(type(comparator)._value, comparator._require(q=q, p=p), comparator, q, p)
+
+
+@jax.jit
+def _cgf(family: Family, t: Array, mean: Array) -> Array:
+    valid = family._require(mean=mean) & require("t", t, REAL)
+    return elementwise(type(family)._cgf, valid, family, t, mean)
+
+
+def elementwise(
+    formula: Callable[[Any, Array, Array], Array], valid: Any, comparator: Any, x: Array, y: Array
+) -> Array:
+    """Broadcasts a scalar `formula(comparator, x, y)`, with NaN wherever the input is not `valid`.
+
+    A user's function, held as a `Partial`, is the same for every element.
+    """
+    leaves, tree = jax.tree.flatten(comparator, is_leaf=lambda leaf: isinstance(leaf, Partial))
+    arrays = promote(x, y, *(leaf for leaf in leaves if not isinstance(leaf, Partial)))
+    functions = {
+        index: _expose(leaf, arrays[0].dtype)
+        for index, leaf in enumerate(leaves)
+        if isinstance(leaf, Partial)
+    }
+
+    def scalar(x: Array, y: Array, *parameters: Array) -> Array:
+        rest = iter(parameters)
+        filled = [functions[i] if i in functions else next(rest) for i in range(len(leaves))]
+        return formula(tree.unflatten(filled), x, y)
+
+    return nan_unless(valid, jnp.vectorize(scalar)(*arrays), *arrays)
+
+
+def _expose(function: Partial, dtype: Any) -> Partial:
+    """Turns the traced values that `function` closes over into leaves, which get gradients."""
+
+    def scalar(x: Array, y: Array) -> Array:
+        value = jnp.asarray(function(x, y), dtype)
+        if value.shape:
+            raise ValueError(
+                f"A comparator's function must map two scalars to a scalar, but returned shape "
+                f"{value.shape}. Use jax.vmap for a grid of its parameters."
+            )
+        return value
+
+    converted, closure = jax.closure_convert(scalar, *[jnp.zeros((), dtype)] * 2)
+    # Integers have no gradient, so they may stay hidden.
+    hidden = {i: x for i, x in enumerate(closure) if not jnp.issubdtype(x.dtype, jnp.floating)}
+    exposed = {i: x for i, x in enumerate(closure) if i not in hidden}
+
+    def call(exposed: dict[int, Array], x: Array, y: Array) -> Array:
+        return converted(x, y, *((hidden | exposed)[i] for i in range(len(closure))))
+
+    return Partial(call, exposed)

@@ -1,0 +1,157 @@
+"""The Newton and fixed-point iterations for one increasing scalar equation."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pacbayes_jax.comparators._special import bits, eps, tiny
+
+
+class Equation(NamedTuple):
+    """F(u) = level, for a function F that does not decrease between `near` and `far`.
+
+    Attributes:
+        curve: maps u to F(u), F'(u) and (u − near) F''(u).
+        level: the right-hand side.
+        start: a first guess. A start at or beyond `near` or `far` says that this end is the root.
+        start_error: a bound on the start's relative error, if one is known. Then `near` is 0.
+        near: the least u.
+        far: the greatest u, which is the root if F stays below `level`.
+        answer: maps the root u to the quantity that is wanted.
+    """
+
+    curve: Callable[[Array], tuple[Any, Any, Any]]
+    level: Array
+    start: Array
+    start_error: float | None = None
+    near: Any = 0.0
+    far: Any = math.inf
+    answer: Callable[[Array], Array] = lambda u: u
+
+
+class _Point(NamedTuple):
+    u: Array
+    value: Array
+
+
+def newton(equation: Equation) -> Array:
+    """Moves to the root of F's second-order Taylor polynomial, again and again.
+
+    From a start of known accuracy the number of steps is fixed, and the result is NaN unless the
+    last of them was small enough to prove convergence. Any other start is kept in a bracket.
+    """
+
+    def step(u: Array, *_: Any) -> tuple[Array, Array]:
+        value, slope, bend = equation.curve(u)
+        linear = (value - equation.level) / (slope * (u - equation.near))
+        return value, 2 * linear / (1 + jnp.sqrt(1 - 2 * linear * (bend / slope)))
+
+    if equation.start_error is None:
+        return _bracketed(equation, step)
+    u, error, converged = equation.start, equation.start_error, jnp.array(True)
+    while error > eps(u):
+        change = step(u)[1]
+        u = jnp.maximum(u * (1 - change), tiny(u))
+        # A step takes a relative error e to at most about e³/10.
+        error, converged = error**3 / 10, abs(change) < 3 * eps(u) ** (1 / 3)
+    return _unless_at_an_end(equation, jnp.where(converged, u, jnp.nan))
+
+
+def fixed_point(equation: Equation) -> Array:
+    """Iterates d ← d · (level / F)^ω on the distance d from `near`, without any derivative.
+
+    F and `level` are measured from F(near). The relaxation ω is 1/2 at first, which is exact for a
+    parabola, and then comes from the last two iterates (Wegstein's method).
+    """
+
+    def step(u: Array, previous: _Point, base: Array) -> tuple[Array, Array]:
+        value = equation.curve(u)[0]
+        omega = jnp.log1p((previous.u - u) / (u - equation.near)) / jnp.log1p(
+            (previous.value - value) / (value - base)
+        )
+        omega = jnp.where((omega > 0) & (omega < jnp.inf), omega, 0.5)
+        return value, -jnp.expm1(omega * jnp.log1p((equation.level - value) / (value - base)))
+
+    return _bracketed(equation, step)
+
+
+SOLVERS = {"newton": newton, "fixed_point": fixed_point}
+
+# After this many free steps every second one bisects, which bounds the work.
+_FREE_STEPS = 12
+
+
+class _Bracket(NamedTuple):
+    low: Array  # The rank of the greatest u known to have F(u) ≤ level.
+    high: Array  # The rank of the least u known not to.
+    high_is_nan: Array
+    trial: Array
+    previous: _Point
+    overshoot: Array  # In ranks. It grows while the trials stay on one side of the root.
+    count: Array
+
+
+def _bracketed(equation: Equation, step: Callable[..., tuple[Array, Array]]) -> Array:
+    """Runs an iteration inside a bracket until the root lies between two adjacent floats.
+
+    `step` returns F(u) and the fraction by which u − near should shrink. Stopping on the bracket,
+    not on a tolerance, leaves no way to stop early. The result is NaN if F is NaN at the root, or
+    is above `level` from the outset.
+    """
+    level, dtype = equation.level, equation.level.dtype
+    near, far = jnp.asarray(equation.near, dtype), jnp.asarray(equation.far, dtype)
+    base = equation.curve(near)[0]
+    base = jnp.where(jnp.isnan(base), jnp.minimum(level, 0), base)
+
+    def narrow(state: _Bracket) -> _Bracket:
+        u = _unrank(state.trial, dtype)
+        value, change = step(u, state.previous, base)
+        inside = value <= level
+        low, high = (
+            jnp.where(inside, state.trial, state.low),
+            jnp.where(inside, state.high, state.trial),
+        )
+        same_side = inside == (state.previous.value <= level)
+        overshoot = jnp.where(same_side, jnp.minimum(4 * state.overshoot, 1 << 24), 1)
+        proposal = u - (u - near) * change
+        trial = _rank(proposal) + jnp.where(inside, overshoot, -overshoot)
+        usable = jnp.isfinite(proposal) & (low < trial) & (trial < high)
+        usable &= (state.count < _FREE_STEPS) | (state.count % 2 == 0)
+        trial = jnp.where(usable, trial, (low >> 1) + (high >> 1) + (low & high & 1))
+        # Approach an infinite end by growing strides: formulas tend to overflow out there.
+        stride = near + jnp.maximum(u - near, tiny(u)) * jnp.exp2(2 * state.count.astype(dtype) + 4)
+        unbounded = _unrank(high, dtype) == jnp.inf
+        trial = jnp.where(unbounded, jnp.clip(_rank(stride), low + 1, trial), trial)
+        high_is_nan = jnp.where(inside, state.high_is_nan, jnp.isnan(value))
+        return _Bracket(low, high, high_is_nan, trial, _Point(u, value), overshoot, state.count + 1)
+
+    low = _rank(near)
+    high = jnp.where((equation.start > near) & (equation.start < far), _rank(far), low)
+    one = jnp.ones_like(low)
+    state = _Bracket(low, high, one < 0, _rank(equation.start), _Point(near, base), one, one - 1)
+    state = lax.while_loop(lambda state: state.low + 1 < state.high, narrow, state)
+
+    u = _unrank(state.low, dtype)
+    overflowed = state.high_is_nan & (u > jnp.finfo(dtype).max ** 0.25)
+    u = jnp.where(state.high_is_nan, jnp.nan, jnp.where(abs(u) < tiny(u), 0, u))
+    u = _unless_at_an_end(equation, jnp.where((state.high == _rank(far)) | overflowed, far, u))
+    return jnp.where(base > level + math.sqrt(eps(u)) * (1 + abs(level)), jnp.nan, u)
+
+
+def _unless_at_an_end(equation: Equation, u: Array) -> Array:
+    u = jnp.where(equation.start <= equation.near, equation.near, jnp.minimum(u, equation.far))
+    u = jnp.where(equation.start >= equation.far, equation.far, u)
+    return jnp.where(jnp.isnan(equation.start), jnp.nan, u)
+
+
+def _rank(x: Array) -> Array:
+    """Numbers the floats in order. Bisecting ranks takes at most as many steps as x has bits."""
+    return jnp.where(bits(x) < 0, -bits(abs(x)), bits(x))
+
+
+def _unrank(rank: Array, dtype: Any) -> Array:
+    magnitude = lax.bitcast_convert_type(abs(rank), dtype)
+    return jnp.where(rank < 0, -magnitude, magnitude)
