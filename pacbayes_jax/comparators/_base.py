@@ -18,6 +18,30 @@ from pacbayes_jax.comparators._solvers import Equation
 from pacbayes_jax.comparators._special import eps, tiny
 
 
+def _register(cls: Any) -> None:
+    """Makes a dataclass a pytree. Fields with `static` in their metadata are not leaves.
+
+    `jax.tree_util.register_dataclass` will not do: under it two classes with the same number of
+    fields can compare as the same structure, and `jax.jit` then runs one's code for the other.
+    """
+    fields = dataclasses.fields(cls)
+    static = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in static]
+
+    def flatten(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        values = self.__dict__
+        return [values[name] for name in traced], (cls, *[values[name] for name in static])
+
+    def flatten_with_keys(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        leaves, structure = flatten(self)
+        return list(zip(map(jax.tree_util.GetAttrKey, traced), leaves, strict=True)), structure
+
+    def unflatten(structure: tuple[Any, ...], leaves: Any) -> Any:
+        return cls(**dict(zip(static + traced, (*structure[1:], *leaves), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Comparator:
     """A function Δ(q, p) of a training loss q and a population loss p.
@@ -45,7 +69,7 @@ class Comparator:
     _ranges: ClassVar[dict[str, Interval]] = {}
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+        _register(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
     def __call__(self, q: Any, p: Any) -> Array:
         """Returns Δ(q, p), broadcast over q, p and the comparator's parameters."""
@@ -62,11 +86,8 @@ class Comparator:
         A q at an end of the domain is moved just inside, where formulas like q ln q are defined.
         """
         low, high = self.domain
-        inner = [
-            end + side * (eps(q) * abs(end) + tiny(q) / eps(q)) if math.isfinite(end) else end
-            for end, side in ((low, 1), (high, -1))
-        ]
-        q = q + lax.stop_gradient(jnp.clip(q, *inner) - q)
+        nudge = lax.stop_gradient(eps(q) / 2 * abs(q) * (1 + eps(q)) + tiny(q) / eps(q))
+        q = q + jnp.where(q == low, nudge, jnp.where(q == high, -nudge, 0))
         return outward(self._value, q, c, sign, self.domain[sign > 0], isinstance(self, Family))
 
     def _require(self, **means: Any) -> Any:
@@ -145,7 +166,28 @@ def elementwise(
         filled = [functions[i] if i in functions else next(rest) for i in range(len(leaves))]
         return formula(tree.unflatten(filled), x, y)
 
-    return nan_unless(valid, jnp.vectorize(scalar)(*arrays), *arrays)
+    return nan_unless(valid, _vectorize(scalar, arrays), *arrays)
+
+
+def _vectorize(scalar: Callable[..., Array], arrays: tuple[Array, ...]) -> Array:
+    """`jnp.vectorize`, but a long vector of awkward length is first padded and folded into rows.
+
+    XLA's CPU loops lose their vector instructions if the threads' shares differ in length.
+    """
+    shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
+    size = math.prod(shape)
+    sharded = any(any(jax.typeof(array).sharding.spec) for array in arrays)
+    if size < 4096 or size % 16 == 0 or size not in shape or sharded:
+        return jnp.vectorize(scalar)(*arrays)
+
+    def fold(x: Array) -> Array:
+        if x.size == 1:
+            return x.reshape(())
+        padded = lax.pad(x.ravel(), lax.stop_gradient(x.ravel()[0]), [(0, -size % 256, 0)])
+        return lax.optimization_barrier(padded.reshape(-1, 256))
+
+    rows = lax.optimization_barrier(jnp.vectorize(scalar)(*map(fold, arrays)))
+    return rows.ravel()[:size].reshape(shape)
 
 
 def _expose(function: Partial, dtype: Any) -> Partial:

@@ -78,7 +78,7 @@ class Capped(_OfFamily):
         stuck = (q == 0) & (c < jnp.inf) & (not isinstance(self.family, NegativeBinomial))
 
         def mean(u: Array) -> Array:
-            p = jnp.where(stuck, q, equation.answer(u))
+            p = jnp.where(stuck, q, equation.answer(u) + jnp.where((q == 0) & (c == 0), q, 0))
             return jnp.where(p > self.cap, self.cap, p)
 
         return equation._replace(start=jnp.where(stuck, equation.near, equation.start), answer=mean)

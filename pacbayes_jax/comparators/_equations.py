@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from pacbayes_jax.comparators._solvers import Equation
 from pacbayes_jax.comparators._special import (
@@ -30,7 +30,7 @@ _START_ERROR = 0.01
 def parabola(c: Array, answer: Answer) -> Equation:
     """u²/2 = c."""
     return Equation(
-        lambda u: (u * (u / 2), u, u), c, math.sqrt(2) * jnp.sqrt(c), 0.0, answer=answer
+        lambda u: (u * (u / 2), u, 1), c, math.sqrt(2) * jnp.sqrt(c), 0.0, answer=answer
     )
 
 
@@ -41,7 +41,7 @@ def growth(a: Array, c: Array, answer: Answer) -> Equation:
     def curve(u: Array) -> tuple[Array, Array, Array]:
         slope = divide(u, a + u, 1)
         value = divergence(lift * a, lift * (a + u), lift * u)
-        return value, lift * slope, lift * slope * (1 - slope)
+        return value, lift * slope, 1 - slope
 
     start = jnp.where(c == 0, 0, c + a * _head_start(c, 1 / a, 0.0))
     return Equation(curve, lift * c, start, _START_ERROR, answer=answer)
@@ -52,8 +52,8 @@ def decay(b: Array, c: Array, answer: Answer) -> Equation:
     lift = _lift(c, b)
 
     def curve(u: Array) -> tuple[Array, Array, Array]:
-        mass = lift * b
-        return weighted_exp_remainder(mass, -u), -mass * expm1(-u), mass * u * jnp.exp(-u)
+        lost = -expm1(-u)
+        return weighted_exp_remainder(lift * b, -u), lift * b * lost, u * (1 - lost) / lost
 
     start = jnp.where(c == 0, 0, c / b + _head_start(c, 1 / b, 1.0))
     return Equation(curve, lift * c, start, _START_ERROR, far=_saturation(c), answer=answer)
@@ -65,11 +65,11 @@ def transfer(a: Array, b: Array, c: Array, answer: Answer) -> Equation:
 
     def curve(u: Array) -> tuple[Array, Array, Array]:
         gainer, loser = lift * a, lift * b
-        moved = -loser * expm1(-u)
+        lost = -expm1(-u)
+        moved = loser * lost
         value = weighted_exp_remainder(loser, -u) + divergence(gainer, gainer + moved, moved)
-        share = divide(moved, gainer + moved, 1)
-        slope = (gainer + loser) * share
-        return value, slope, slope * (1 - share) * divide(u, expm1(u), 1)
+        slope = divide(moved, (gainer + moved) / (gainer + loser), loser)
+        return value, slope, gainer / (gainer + moved) * (u * (1 - lost) / lost)
 
     share = a / (a + b)
     start = jnp.where(c == 0, 0, c / b + share * _head_start(c, 1 / a + 1 / b, share))
@@ -82,7 +82,7 @@ def _head_start(c: Array, curvature: Array, share: Any) -> Array:
     The denominator's linear term comes from the series at c = 0. Its square term is fitted.
     """
     w = jnp.minimum(math.sqrt(2) * jnp.sqrt(c) * jnp.sqrt(curvature), 1e9)
-    return w / (1 + w * ((1 + share) / 6 + w * share * (0.06 + 0.04 * share)))
+    return w / (1 + w * ((1 + share) / 6 + w * share / 10))
 
 
 def _lift(c: Array, mass: Array) -> Array:
@@ -107,7 +107,7 @@ def increasing(
     def curve(u: Array) -> tuple[Array, Array, Array]:
         value, slope = jax.jvp(function, (u,), (jnp.ones_like(u),))
         # The bend of the parabola through (near, base) spares a second derivative.
-        return value, slope, 2 * (slope - lax.stop_gradient((value - base) / (u - near)))
+        return value, slope, 2 - 2 * (value - base) / (slope * (u - near))
 
     guess = jnp.maximum(guess, 2 * eps(near) * abs(near) + tiny(near))
     start = near + jnp.minimum(guess, jnp.minimum((far - near) / 2, 1 / eps(near) + abs(near)))

@@ -123,7 +123,7 @@ class Laplace(Family):
     def _equation(self, q: Array, c: Array, sign: int) -> Equation:
         def curve(u: Array) -> tuple[Array, Array, Array]:
             fall = 1 / (1 + u * u)
-            return self._rate(u * u), u * (4 - 2 * fall), u * (4 + fall * (2 - 4 * fall))
+            return self._rate(u * u), u * (4 - 2 * fall), 1 + 2 * fall * (1 - fall) / (2 - fall)
 
         def mean(u: Array) -> Array:
             return q + sign * 2 * self.scale * u * jnp.sqrt(1 + u * u)

@@ -41,34 +41,31 @@ def _root_jvp(solver: Any, pose: Any, inputs: Any, tangents: Any) -> Any:
     equation = pose(*inputs)
     slope = equation.curve(u)[1]
     pinned = (u == equation.far) | jnp.isinf(answer)
-    # F is flat at c = 0. There the answer follows q, and 1/eps stands in for the infinite du/dc.
+    # At c = 0 the answer is q. Where F is flat as well, 1/eps stands in for the infinite du/dc.
     flat = ~pinned & ((slope <= 0) | (jnp.isnan(slope) & (u == equation.near)))
+    follows_q = flat | ((u == 0) & (equation.start_error is not None))
     slope = jnp.where(pinned | flat, 1, slope)
 
-    def excess(inputs: Any) -> Array:
+    def shortfall(inputs: Any) -> Array:
         equation = pose(*inputs)
-        return equation.curve(u)[0] - equation.level
+        return equation.level - equation.curve(u)[0]
 
     def finite(partial: Array) -> Array:
         largest = jnp.finfo(u.dtype).max
         return jnp.where(jnp.isinf(answer), 0, jnp.clip(partial, -largest, largest))
 
+    *du, du_dc = (partial / slope for partial in jax.tree.leaves(jax.grad(shortfall)(inputs)))
+    du = [jnp.where(follows_q, 0, partial) for partial in du] + [jnp.where(flat, 1 / eps(u), du_dc)]
+    du = [finite(jnp.where(pinned, 0, partial)) for partial in du]
+
+    at_fixed_u, through_u = jax.grad(lambda x, u: pose(*x).answer(u), (0, 1))(inputs, u)
+    *direct, direct_q, direct_c = jax.tree.leaves(at_fixed_u)
+    direct += [jnp.where(flat, 1, direct_q), direct_c]
+    danswer = [finite(finite(a) + finite(through_u) * b) for a, b in zip(direct, du, strict=True)]
+
     def in_direction(partials: list[Array]) -> Array:
-        terms = [
-            jnp.sum(partial * tangent)
-            for partial, tangent in zip(partials, jax.tree.leaves(tangents), strict=True)
-            if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
-        ]
+        pairs = zip(partials, jax.tree.leaves(tangents), strict=True)
+        terms = (jnp.sum(a * b) for a, b in pairs if not isinstance(b, SymbolicZero))
         return sum(terms, jnp.zeros_like(u)).astype(u.dtype)
 
-    direct, through_u = jax.grad(lambda x, u: pose(*x).answer(u), (0, 1))(inputs, u)
-    du = [-partial / slope for partial in jax.tree.leaves(jax.grad(excess)(inputs))]
-    when_flat = [0] * (len(du) - 1) + [1 / eps(u)]
-    du = [
-        finite(jnp.where(pinned, 0, jnp.where(flat, a, b)))
-        for a, b in zip(when_flat, du, strict=True)
-    ]
-    direct = jax.tree.leaves(direct)
-    direct[-2] = jnp.where(flat, 1, direct[-2])
-    danswer = [finite(finite(a) + finite(through_u) * b) for a, b in zip(direct, du, strict=True)]
     return (answer, u), (in_direction(danswer), in_direction(du))

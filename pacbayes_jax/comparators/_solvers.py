@@ -14,7 +14,7 @@ class Equation(NamedTuple):
     """F(u) = level, for a function F that does not decrease between `near` and `far`.
 
     Attributes:
-        curve: maps u to F(u), F'(u) and (u − near) F''(u).
+        curve: maps u to F(u), F'(u) and the bend (u − near) F''(u) / F'(u).
         level: the right-hand side.
         start: a first guess. A start at or beyond `near` or `far` says that this end is the root.
         start_error: a bound on the start's relative error, if one is known. Then `near` is 0.
@@ -47,7 +47,7 @@ def newton(equation: Equation) -> Array:
     def step(u: Array, *_: Any) -> tuple[Array, Array]:
         value, slope, bend = equation.curve(u)
         linear = (value - equation.level) / (slope * (u - equation.near))
-        return value, 2 * linear / (1 + jnp.sqrt(1 - 2 * linear * (bend / slope)))
+        return value, 2 * linear / (1 + jnp.sqrt(1 - 2 * linear * bend))
 
     if equation.start_error is None:
         return _bracketed(equation, step)
@@ -57,7 +57,11 @@ def newton(equation: Equation) -> Array:
         u = jnp.maximum(u * (1 - change), tiny(u))
         # A step takes a relative error e to at most about e³/10.
         error, converged = error**3 / 10, abs(change) < 3 * eps(u) ** (1 / 3)
-    return _unless_at_an_end(equation, jnp.where(converged, u, jnp.nan))
+    # A level this small has no residual but subnormal ones, and there the starts are exact.
+    u = jnp.where(
+        equation.level < tiny(u) / eps(u), equation.start, jnp.where(converged, u, jnp.nan)
+    )
+    return _unless_at_an_end(equation, u)
 
 
 def fixed_point(equation: Equation) -> Array:

@@ -36,7 +36,7 @@ def divide(a: Any, b: Array, otherwise: Any) -> Array:
 def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
-        total = lax.add(lax.mul(total, x), coefficient)
+        total = total * x + coefficient
     return total
 
 
