@@ -85,9 +85,8 @@ class Comparator:
 
         A q at an end of the domain is moved just inside, where formulas like q ln q are defined.
         """
-        low, high = self.domain
-        nudge = lax.stop_gradient(eps(q) / 2 * abs(q) * (1 + eps(q)) + tiny(q) / eps(q))
-        q = q + jnp.where(q == low, nudge, jnp.where(q == high, -nudge, 0))
+        nudge = lax.stop_gradient(eps(q) / 2 * abs(q) * (1 + eps(q)) + tiny(q) ** 0.4)
+        q = q + jnp.where(q == self.domain[sign < 0], sign * nudge, 0)
         return outward(self._value, q, c, sign, self.domain[sign > 0], isinstance(self, Family))
 
     def _require(self, **means: Any) -> Any:
@@ -170,24 +169,21 @@ def elementwise(
 
 
 def _vectorize(scalar: Callable[..., Array], arrays: tuple[Array, ...]) -> Array:
-    """`jnp.vectorize`, but a long vector of awkward length is first padded and folded into rows.
+    """`jnp.vectorize`, but the last few elements of a long, awkward vector are done apart.
 
     XLA's CPU loops lose their vector instructions if the threads' shares differ in length.
     """
+    whole = jnp.vectorize(scalar)
     shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
     size = math.prod(shape)
     sharded = any(any(jax.typeof(array).sharding.spec) for array in arrays)
     if size < 4096 or size % 16 == 0 or size not in shape or sharded:
-        return jnp.vectorize(scalar)(*arrays)
-
-    def fold(x: Array) -> Array:
-        if x.size == 1:
-            return x.reshape(())
-        padded = lax.pad(x.ravel(), lax.stop_gradient(x.ravel()[0]), [(0, -size % 256, 0)])
-        return lax.optimization_barrier(padded.reshape(-1, 256))
-
-    rows = lax.optimization_barrier(jnp.vectorize(scalar)(*map(fold, arrays)))
-    return rows.ravel()[:size].reshape(shape)
+        return whole(*arrays)
+    parts = [
+        jnp.split(x.ravel(), [size - size % 16]) if x.size > 1 else [x.reshape(())] * 2
+        for x in arrays
+    ]
+    return jnp.concatenate([whole(*part) for part in zip(*parts, strict=True)]).reshape(shape)
 
 
 def _expose(function: Partial, dtype: Any) -> Partial:
