@@ -1,5 +1,6 @@
 """Comparators paired with proved log terms: (risk, KL, n, δ) → a bound. See docs/bounds.md."""
 
+from pacbayes_jax.bounds._closed_forms import catoni, mcallester, pac_bayes_lambda, quadratic
 from pacbayes_jax.bounds._comparison import (
     optimistic_for_comparison,
     printed_average_for_comparison,
@@ -18,13 +19,11 @@ from pacbayes_jax.bounds._hypotheses import (
 from pacbayes_jax.bounds._log_terms import LogTerm
 from pacbayes_jax.bounds._planning import allowed_kl, required_n
 from pacbayes_jax.bounds._posterior import (
-    catoni,
     geometric_mean,
     pac_bayes,
     single_draw_surrogate,
     tuned,
 )
-from pacbayes_jax.bounds._relaxations import mcallester, pac_bayes_lambda, quadratic
 from pacbayes_jax.bounds._sampling import betting, sampled_risk
 from pacbayes_jax.bounds._upsilon import log_upsilon
 from pacbayes_jax.bounds._votes import combined_draws, majority_vote, tandem_vote

@@ -48,6 +48,7 @@ _RANGES = {
     "weights": UNIT,
     "counts": Interval(0.0, math.inf, "[)"),
     "expected_kl": POSITIVE,
+    "gamma": Interval(-math.inf, 0.0, "()"),
     "lam": Interval(0.0, 2.0, "()"),
     "t": POSITIVE,
 }
@@ -162,14 +163,17 @@ def _require(
 def _require_loss(
     name: str, loss: Any, comparator: Comparator | None, ends: LossRange, certifies: bool
 ) -> Any:
-    family = getattr(comparator, "family", comparator)
+    positive = certifies and isinstance(
+        getattr(comparator, "family", comparator), (Gamma, InverseGaussian)
+    )
     if ends is not None:
+        interval = Interval(*ends, ends="(]" if positive else "[]")
         if any(isinstance(end, jax.core.Tracer) for end in ends):
-            return Interval(*ends).contains(loss)
-        return require(name, loss, Interval(*map(float, ends)), "that is its loss_range")
+            return interval.contains(loss)
+        return require(name, loss, interval, "that is its loss_range")
     if comparator is None:
         return require(name, loss, UNIT)
-    if certifies and isinstance(family, (Gamma, InverseGaussian)):
+    if positive:
         cause = "such a loss is never 0, and one that underflowed would certify a risk of 0"
         return require(name, loss, POSITIVE, cause)
     return comparator._require(**{name: loss})

@@ -13,6 +13,7 @@ from pacbayes_jax.bounds._log_terms import (
     MOMENTS,
     LogTerm,
     choose,
+    per_example,
     proved_terms,
     require_tail,
     universal,
@@ -68,7 +69,7 @@ def occam(
 
 
 def _occam(comparator: Comparator, risk: Array, code_length: Array, n: Array, nats: Array) -> Array:
-    return invert(comparator, risk, (code_length + nats) / n)
+    return invert(comparator, risk, per_example(code_length + nats, n))
 
 
 def single_draw(

@@ -119,9 +119,14 @@ def choose(
 def budget(
     name: str, comparator: Comparator, risk: Array, kl: Array, n: Array, nats: Array
 ) -> Array:
-    """The bound on the comparator, (KL + nats + log term) / n, or 0 if that is negative."""
-    total = kl + nats + _log_term(name, comparator, risk, kl, n)
-    return jnp.where(total < 0, 0, total) / n
+    """The bound on the comparator: (KL + nats + log term) / n."""
+    return per_example(kl + nats + _log_term(name, comparator, risk, kl, n), n)
+
+
+def per_example(total: Array, n: Array) -> Array:
+    """max(total, 0) / n, with a finite derivative in n where the total is infinite."""
+    infinite = total == jnp.inf
+    return jnp.where(infinite, jnp.inf, jnp.where(infinite | (total < 0), 0, total) / n)
 
 
 def _log_term(name: str, comparator: Comparator, risk: Array, kl: Array, n: Array) -> Any:

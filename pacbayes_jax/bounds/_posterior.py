@@ -5,12 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from pacbayes_jax import comparators
 from pacbayes_jax.bounds._evaluate import LossRange, evaluate
 from pacbayes_jax.bounds._log_terms import (
     LogTerm,
     budget,
     choose,
+    per_example,
     proved_terms,
     require_convex,
     require_tail,
@@ -73,17 +73,6 @@ def inverted(
     return invert(comparator, risk, budget(name, comparator, risk, kl, n, nats + constant))
 
 
-def catoni(
-    gamma: Any, risk: Any, kl: Any, n: Any, delta: Any, *, loss_range: LossRange = None
-) -> Array:
-    """Catoni's bound for a loss in [0, 1], with no log term. Fix γ < 0 before seeing the data.
-
-    >>> print(f"{catoni(-0.8, 0.02, 500, 60_000, 0.05):.4f}")
-    0.0437
-    """
-    return pac_bayes(comparators.catoni(gamma), risk, kl, n, delta, loss_range=loss_range)
-
-
 def tuned(
     comparator: Comparator,
     expected_kl: Any,
@@ -114,7 +103,7 @@ def _tuned(
 ) -> Array:
     # g − 1 − ln g = expected_kl. Every g > 1 gives a valid bound.
     g = jnp.maximum(invert(Poisson(), 1.0, expected_kl), 1 + jnp.finfo(kl.dtype).eps)
-    return invert(comparator, risk, (nats + (kl + jnp.log(g)) * (g / (g - 1))) / n)
+    return invert(comparator, risk, per_example(nats + (kl + jnp.log(g)) * (g / (g - 1)), n))
 
 
 def geometric_mean(family: Gamma, risk: Any, kl: Any, n: Any, delta: Any) -> Array:

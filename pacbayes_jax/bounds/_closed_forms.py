@@ -1,7 +1,7 @@
-"""Closed-form relaxations of the kl bound for losses in [0, 1], which published work trains on.
+"""The closed-form bounds for losses in [0, 1] that published work trains on.
 
-None is ever below `pac_bayes(bernoulli(), ...)` with the same log term. They are not clipped at 1,
-so a vacuous one still has a gradient. Papers state them with `log_term="sqrt"`.
+They are not clipped at 1, so a vacuous one still has a gradient. All but Catoni's are relaxations
+of `pac_bayes(bernoulli(), ...)`, which papers state with `log_term="sqrt"`.
 """
 
 from collections.abc import Callable
@@ -11,10 +11,27 @@ import jax.numpy as jnp
 from jax import Array
 
 from pacbayes_jax.bounds._evaluate import LossRange, evaluate
-from pacbayes_jax.bounds._log_terms import LogTerm, budget, choose, proved_terms
+from pacbayes_jax.bounds._log_terms import LogTerm, budget, choose, per_example, proved_terms
 from pacbayes_jax.comparators import Bernoulli
 
 _BERNOULLI = Bernoulli()
+
+
+def catoni(
+    gamma: Any, risk: Any, kl: Any, n: Any, delta: Any, *, loss_range: LossRange = None
+) -> Array:
+    """(1 − exp(γ · risk − (kl + ln(1/δ)) / n)) / (1 − e^γ). Fix γ < 0 before seeing the data.
+
+    It has no log term. Below 1 it equals `pac_bayes(comparators.catoni(gamma), ...)`.
+
+    >>> print(f"{catoni(-0.8, 0.02, 500, 60_000, 0.05):.4f}")
+    0.0437
+    """
+    return evaluate(_catoni, loss_range=loss_range, gamma=gamma, risk=risk, kl=kl, n=n, delta=delta)
+
+
+def _catoni(gamma: Array, risk: Array, kl: Array, n: Array, nats: Array) -> Array:
+    return jnp.expm1(gamma * risk - per_example(kl + nats, n)) / jnp.expm1(gamma)
 
 
 def mcallester(
