@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from pacbayes_jax._checks import REAL, as_numbers, nan_unless, promote, require
+from pacbayes_jax.comparators import Comparator
 
 Bound = Callable[[Any, Any, Any, Any], Array]
 
@@ -95,7 +96,7 @@ def _crossing(excess: Callable[[Any], Array], met_below: bool) -> Array:
 
 
 def _plan(solve: Callable[..., Array], bound: Bound, target: Any, **numbers: Any) -> Array:
-    if not callable(bound):
+    if not callable(bound) or isinstance(bound, Comparator):
         raise TypeError(
             "bound must be a function of (risk, kl, n, delta), such as "
             f"functools.partial(pac_bayes, comparator), but is {bound!r}."

@@ -86,7 +86,7 @@ def tuned(
     """`pac_bayes` with the log term that is least when `kl` equals `expected_kl`.
 
     Fix `expected_kl` before seeing the data. The bound is valid whatever `kl` turns out to be, and
-    near the guess it pays two to three nats less than the "universal" log term.
+    near the guess it pays about two nats less than the "universal" log term.
 
     >>> from pacbayes_jax.comparators import gaussian
     >>> print(f"{tuned(gaussian(1), 10, 0.5, 10, 100, 0.05):.4f}")

@@ -33,8 +33,8 @@ FIXED_N = 200
 class Case:
     """`reference` takes L = ln(1/delta), and `names` are the bound's own for the four arguments.
 
-    An argument that the bound lacks is named "-". `top` is the bound at an infinite KL, and `lowest`
-    the least valid risk.
+    An argument that the bound lacks is named "-". `top` is the bound at an infinite KL, and
+    `lowest` the least valid risk.
     """
 
     bound: Callable
