@@ -1,0 +1,234 @@
+"""The certificate: a claim, the evidence that it follows from, and what it was made from."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from pacbayes_jax.certificates import _json, _report
+from pacbayes_jax.certificates._evidence import Evidence, HeldOut, Range
+from pacbayes_jax.certificates._float64 import on_host
+from pacbayes_jax.stochastic import _grid
+from pacbayes_jax.stochastic._arguments import count, failure_probability
+from pacbayes_jax.stochastic._gaussian import Split
+from pacbayes_jax.stochastic._storage import PathLike, VerificationError
+
+_KIND = "pacbayes-jax certificate"
+
+MOST_CANDIDATES = 1e100
+_MOST_LEAVES = 100_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PriorRecord:
+    """The prior of a certificate.
+
+    Attributes:
+        digest: of its mean and given scales.
+        steps: its point on the grid of scales.
+        origin: the user's statement of where it came from.
+        split: the examples that it was trained on, if any.
+        fresh: whether the certified examples are, by the user's word alone, none of those.
+    """
+
+    digest: str
+    steps: tuple[int, ...]
+    origin: str | None
+    split: Split | None
+    fresh: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Record:
+    """What a certificate was made from, so that `recheck` can tell the same things from others.
+
+    Attributes:
+        loss: the loss's name.
+        loss_range: its least and greatest values.
+        baseline: the loss of about the best constant prediction, on a sample. It is not certified.
+        prior: the prior, if there is one.
+        key: the words of the random key, if anything was drawn.
+        weights: a digest of the posterior, or of a fixed model's weights.
+        data: a digest of the certified examples that ignores their order.
+        data_order: one that does not.
+        constants: how many floating-point values the model and the loss close over.
+        constants_digest: a digest of them.
+        versions: of the packages that were used.
+    """
+
+    loss: str
+    loss_range: Range
+    baseline: float
+    prior: PriorRecord | None
+    key: tuple[int, ...]
+    weights: str
+    data: str
+    data_order: str
+    constants: int
+    constants_digest: str
+    versions: dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Certificate:
+    """With probability at least 1 − ``delta``, the predictor's true risk is at most ``risk_bound``.
+
+    ``print`` it for a report that says which predictor, and on what assumptions.
+
+    Attributes:
+        risk_bound: the certified number.
+        empirical_risk: the mean loss that was measured.
+        kl: the posterior's KL from the prior, in nats. For drawn weights, their mean log ratio.
+        n: the number of examples that count.
+        delta: the total probability of failure.
+        candidates: the size of the set from which the prior or model was chosen.
+        parts: what each term adds; they sum to ``risk_bound``.
+        delta_spent: who spent ``delta``; they sum to it.
+        evidence: the measurements.
+        record: what they were made on.
+        prior_network: for a learned prior, a separate certificate, with its own ``delta``, for the
+            one network at the prior's mean.
+    """
+
+    risk_bound: float
+    empirical_risk: float
+    kl: float
+    n: int
+    delta: float
+    candidates: int
+    parts: dict[str, float]
+    delta_spent: dict[str, float]
+    evidence: Evidence
+    record: Record
+    prior_network: "Certificate | None" = None
+
+    __pydantic_config__ = _json.CONFIG
+
+    @property
+    def charge(self) -> float:
+        """The nats paid, beside ``kl``, for the prior's scales."""
+        return _charge(self.record)
+
+    @property
+    def vacuous(self) -> bool:
+        """Whether the bound is next to the worst possible loss, or no better than a constant's."""
+        low, high = self.record.loss_range
+        worst = high - 1e-3 * (high - low) if math.isfinite(high - low) else high
+        return self.risk_bound >= min(worst, self.record.baseline)
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What the claim rests on that code cannot check."""
+        return _report.assumptions(self)
+
+    def __str__(self) -> str:
+        return _report.report(self)
+
+    def __repr__(self) -> str:
+        names = ("risk_bound", "empirical_risk", "kl", "n", "delta")
+        return f"Certificate({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
+    def save(self, path: PathLike) -> None:
+        """Writes the certificate as JSON, atomically."""
+        notes = {"claim": _report.claim(self), "assumptions": self.assumptions}
+        _json.write(path, _KIND, self, notes)
+
+    @staticmethod
+    def load(path: PathLike) -> "Certificate":
+        """Reads a saved certificate, and redoes its arithmetic.
+
+        Raises:
+            FileError: if the file is truncated, too large, not a certificate or too new.
+            VerificationError: if it was altered, or its numbers do not follow from its evidence.
+        """
+        certificate = _json.read(path, _KIND, Certificate)
+        verify(certificate)
+        return certificate
+
+
+def _charge(record: Record) -> float:
+    return 0.0 if record.prior is None else _grid.charge(record.prior.steps)
+
+
+def issue(
+    evidence: Evidence,
+    record: Record,
+    *,
+    n: int,
+    delta: float,
+    candidates: int,
+    prior_network: Certificate | None = None,
+) -> Certificate:
+    """Does the accounting. Every certificate's numbers come from here."""
+    charge = _charge(record)
+    with on_host():
+        stages, sampling_share, kl = evidence.settle(
+            n, delta / candidates, charge, record.loss_range
+        )
+    levels = np.maximum.accumulate(list(stages.values())).tolist()
+    rises = (0.0 if b == a else b - a for a, b in zip([0.0, *levels], levels, strict=False))
+    sampling = delta / candidates * sampling_share
+    bound = (delta / candidates - sampling) * math.exp(-charge)
+    chooser = "choice of model" if record.prior is None else "choice of prior"
+    spent = {"bound": bound, "sampling": sampling, chooser: delta - bound - sampling}
+    return Certificate(
+        risk_bound=levels[-1],
+        empirical_risk=levels[0],
+        kl=kl,
+        n=n,
+        delta=delta,
+        candidates=candidates,
+        parts=dict(zip(stages, rises, strict=True)),
+        delta_spent={name: share for name, share in spent.items() if share or name == "bound"},
+        evidence=evidence,
+        record=record,
+        prior_network=prior_network,
+    )
+
+
+def verify(certificate: Certificate) -> None:
+    """Raises `VerificationError` unless a certificate's numbers follow from its evidence."""
+    try:
+        _check_record(certificate)
+        redone = issue(
+            certificate.evidence,
+            certificate.record,
+            n=count("n", certificate.n),
+            delta=failure_probability(certificate.delta),
+            candidates=count("candidates", certificate.candidates, MOST_CANDIDATES),
+        )
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        raise VerificationError(f"the certificate's evidence is not valid: {error}") from error
+    for name in ("risk_bound", "empirical_risk", "kl", "parts", "delta_spent"):
+        stated, found = getattr(certificate, name), getattr(redone, name)
+        if not _agree(stated, found):
+            raise VerificationError(
+                f"the certificate states {name} = {stated}, but its evidence gives {found}."
+            )
+    if certificate.prior_network is not None:
+        verify(certificate.prior_network)
+
+
+def _check_record(certificate: Certificate) -> None:
+    prior, held_out = certificate.record.prior, isinstance(certificate.evidence, HeldOut)
+    if (prior is None) != held_out or (held_out and certificate.prior_network is not None):
+        raise ValueError("a held-out certificate has no prior, and every other kind has one.")
+    if prior is None:
+        return
+    if not (0 < len(prior.steps) <= _MOST_LEAVES and np.isin(prior.steps, _grid.STEPS).all()):
+        raise ValueError("the prior's scales are not a point of the grid.")
+    if prior.split is not None and not prior.fresh:
+        held_out_part = prior.split.held_out, prior.split.held_out_digest
+        if (certificate.n, certificate.record.data) != held_out_part:
+            raise ValueError("the certified examples are not the prior's held-out part.")
+
+
+def _agree(stated: Any, found: Any) -> bool:
+    """Equal up to a tenth of the margin by which the bound was raised."""
+    if not isinstance(found, dict):
+        return math.isclose(stated, found, rel_tol=1e-10)
+    noise = 1e-10 * sum(abs(value) for value in found.values() if math.isfinite(value))
+    return stated.keys() == found.keys() and all(
+        math.isclose(stated[name], value, abs_tol=noise) for name, value in found.items()
+    )

@@ -1,0 +1,53 @@
+"""Arithmetic for certificates: in float64, on the CPU, and rounded outward."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from pacbayes_jax.stochastic._gaussian import Gaussian, leaf_kl, leaves_of
+from pacbayes_jax.stochastic._trees import PyTree
+
+MARGIN = 1e-9
+"""Inputs and roots move outward by this much, relatively: 1,000 times the solvers' worst error."""
+
+
+@contextlib.contextmanager
+def on_host() -> Iterator[None]:
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield
+
+
+def raised(value: Any) -> Any:
+    value = np.asarray(value, np.float64)
+    return (value + MARGIN * np.abs(value)).tolist()
+
+
+def lowered(value: float) -> float:
+    return value * (1 - MARGIN)
+
+
+def _wide_leaves(*trees: PyTree) -> Iterator[list[np.ndarray]]:
+    return ([np.asarray(leaf, np.float64) for leaf in leaves] for leaves in leaves_of(*trees))
+
+
+def kl_divergence(posterior: Gaussian, prior: Gaussian) -> float:
+    """The KL, raised by the most that summing its non-negative terms can have lost."""
+    leaves = _wide_leaves(posterior.mean, posterior.std, prior.mean, prior.std)
+    with on_host():
+        kl = sum(float(leaf_kl(*leaf)) for leaf in leaves)
+    return kl * (1 + sum(leaf.size for leaf in jax.tree.leaves(prior.mean)) * 2.0**-52)
+
+
+def log_ratio(posterior: Gaussian, prior: Gaussian, noise: PyTree) -> float:
+    """ln(dQ/dQ₀) at the weights mean + std · noise, raised to cover its rounding."""
+    total = magnitude = 0.0
+    leaves = _wide_leaves(noise, posterior.mean, posterior.std, prior.mean, prior.std)
+    for z, mean, std, centre, scale in leaves:
+        z_prior = (mean - centre + std * z) / scale
+        terms = np.broadcast_arrays(z_prior**2 / 2, -(z**2) / 2, np.log(scale / std))
+        total += sum(term.sum() for term in terms)
+        magnitude += sum(np.abs(term).sum() for term in terms)
+    return float(total + 1e-12 * magnitude)

@@ -1,0 +1,100 @@
+"""The losses of fixed weights, and the record of what was measured."""
+
+import functools
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacbayes_jax._version import versions
+from pacbayes_jax.certificates._certificate import PriorRecord, Record
+from pacbayes_jax.stochastic._arguments import progress_bar
+from pacbayes_jax.stochastic._data import Batch, length, pad
+from pacbayes_jax.stochastic._leaks import closed_over
+from pacbayes_jax.stochastic._losses import class_scores, zero_one
+from pacbayes_jax.stochastic._program import Program
+from pacbayes_jax.stochastic._task import Task, rows_within
+from pacbayes_jax.stochastic._trees import PyTree, digest
+
+
+def record(
+    task: Task,
+    weights: PyTree,
+    baseline: float,
+    prior: PriorRecord | None = None,
+    key: tuple[int, ...] = (),
+) -> Record:
+    constants = closed_over(task)
+    return Record(
+        loss=task.loss.name,
+        loss_range=task.loss.range,
+        baseline=baseline,
+        prior=prior,
+        key=key,
+        weights=digest(weights),
+        data=task.examples.digest,
+        data_order=task.examples.order,
+        constants=sum(array.size for array in constants),
+        constants_digest=digest(sorted(map(digest, constants))),
+        versions=versions(),
+    )
+
+
+def padded_batches(task: Task, size: int, progress: bool | None) -> Iterator[tuple[Batch, int]]:
+    """One pass over the examples, as batches of one shape, each with its number of real rows."""
+    with progress_bar("certify", task.examples.n, "example", progress) as bar:
+        for batch in task.examples.batches(size):
+            yield pad(batch, size), length(batch)
+            bar.update(length(batch))
+
+
+def tally_votes(outputs: jax.Array) -> jax.Array:
+    """Each class's votes from several networks' outputs. A tie or a NaN abstains."""
+    scores = jax.vmap(class_scores)(outputs)
+    best = scores == scores.max(1, keepdims=True)
+    return (best & (best.sum(1, keepdims=True) == 1)).sum(0, dtype=scores.dtype)
+
+
+def outputs_of_each(features: Program, head: Program, stacked: PyTree, x: PyTree) -> PyTree:
+    """The outputs, by network and then by row, of networks whose weights are stacked."""
+    shared = jax.vmap(lambda row: features((), row))(x)
+
+    def network(_: None, weights: PyTree) -> tuple[None, PyTree]:
+        return None, jax.vmap(head, (None, 0), axis_size=length(x))(weights, shared)
+
+    return jax.lax.scan(network, None, stacked, length=_networks(stacked))[1]
+
+
+def _networks(stacked: PyTree) -> int:
+    return length(stacked) if jax.tree.leaves(stacked) else 1  # A model may have no weights.
+
+
+@functools.partial(jax.jit, static_argnames="vote")
+def _losses(programs: tuple[Program, ...], stacked: PyTree, batch: Batch, vote: bool) -> jax.Array:
+    (features, head, score), (x, y) = programs, batch
+    outputs = outputs_of_each(features, head, stacked, x)
+    losses = jax.vmap(jax.vmap(score), (0, None))(outputs, y)
+    if not vote:
+        return losses
+    lost = jax.vmap(lambda outputs, y: zero_one(tally_votes(outputs), y), (1, 0))(outputs, y)
+    return jnp.vstack([losses, lost])
+
+
+def risks(
+    task: Task, stacked: PyTree, *, vote: bool = False, memory: float, progress: bool | None
+) -> list[float]:
+    """The mean loss of each of some stacked networks and then, with ``vote``, of their vote."""
+    size = rows_for_each(task.model, stacked, task.examples.n, memory)
+    programs, stacked = jax.device_put(((*task.model.split(), task.score), stacked))
+    totals = np.zeros(_networks(stacked) + vote)
+    for batch, rows in padded_batches(task, size, progress):
+        losses = np.asarray(_losses(programs, stacked, batch, vote))
+        totals += task.checked_losses(losses[:, :rows]).sum(1)
+    return (totals / task.examples.n).clip(*task.loss.range).tolist()
+
+
+def rows_for_each(model: Program, stacked: PyTree, n: int, memory: float) -> int:
+    """The batch size for `outputs_of_each`."""
+    outputs = sum(s.size * s.dtype.itemsize for s in jax.tree.leaves(model.output_shapes))
+    return rows_within(memory, model.plan().own_bytes + _networks(stacked) * outputs, n)

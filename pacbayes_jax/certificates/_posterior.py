@@ -1,0 +1,186 @@
+"""The certificate of a posterior's randomised predictor."""
+
+import collections
+import math
+from typing import Literal
+
+import jax
+import numpy as np
+
+from pacbayes_jax._checks import POSITIVE
+from pacbayes_jax.certificates import _float64, _measure
+from pacbayes_jax.certificates._case import Case
+from pacbayes_jax.certificates._certificate import Certificate
+from pacbayes_jax.certificates._evidence import Range, Sampled
+from pacbayes_jax.stochastic._arguments import count, number
+from pacbayes_jax.stochastic._data import Batch, Data
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior
+from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
+from pacbayes_jax.stochastic._noise import NoisyModel
+from pacbayes_jax.stochastic._program import Apply, Program
+from pacbayes_jax.stochastic._task import MEMORY
+
+_DEFAULT_LOSSES = 150_000
+_MOST_LOSSES = 1e11
+_MOST_PASSES = 2**31
+_LOSSES_PER_CALL = 2**18
+_BLOCK_LEVELS = 2**13
+
+
+@jax.default_matmul_precision("highest")
+def certify(
+    key: jax.Array,
+    apply: Apply,
+    posterior: Gaussian,
+    prior: Prior,
+    data: Data,
+    *,
+    delta: float = 0.05,
+    loss: Loss | LossFunction = zero_one,
+    candidates: int = 1,
+    passes: int | None = None,
+    slack: float | None = None,
+    block_size: int = 1,
+    sampling: Literal["chernoff", "betting"] | None = None,
+    fresh: bool = False,
+    memory: float = MEMORY,
+    progress: bool | None = None,
+) -> Certificate:
+    """Bounds the risk of the predictor that draws new weights from ``posterior`` for each example.
+
+    Args:
+        key: a random key. It may be the one that was used for training.
+        apply: ``apply(params, x)`` on one example.
+        posterior: any Gaussian over the weights. It may depend on the data in any way.
+        prior: a `Prior` that does not, but for its point on the grid of scales, which is charged.
+        data: ``(x, y)`` as arrays or memory maps, or a re-iterable of such batches.
+        delta: the total probability that the claim is wrong.
+        loss: a bounded loss. A plain function must lie in [0, 1].
+        candidates: the size of a set of priors, fixed in advance, from which this one was chosen.
+            Each may be certified once, and the best certificate kept.
+        passes: how often to score each example; by default, enough for 150,000 losses.
+        slack: instead of ``passes``, the most that sampling may add to the empirical risk.
+        block_size: how many consecutive examples share a draw. Raise it when
+            `models.drawn_in_full` names large leaves; it loosens the sampling term.
+        sampling: the bound on sampling error. By default "betting" if blocks are shared and no
+            ``slack`` is asked for, and otherwise "chernoff".
+        fresh: for a learned prior, states that ``data`` is new and that the prior saw none of it.
+        memory: about how many bytes a batch may use. It changes speed, never the claim.
+        progress: whether to show a bar; by default, only in a terminal or notebook.
+
+    Raises:
+        ValueError: for bad input, or a prior that looks trained and states no origin.
+    """
+    if not (loss := as_loss(loss)).bounded:
+        raise ValueError(
+            f"loss has the unbounded range {loss.range}, and sampling cannot bound a posterior's "
+            "mean of that. Clip it, or certify drawn weights with pb.certify_draws(family=...)."
+        )
+    block_size = count("block_size", block_size)
+    if sampling is None:
+        sampling = "betting" if block_size > 1 and slack is None else "chernoff"
+    if sampling not in ("chernoff", "betting"):
+        raise ValueError(f"sampling must be 'chernoff' or 'betting', not {sampling!r}.")
+    if slack is not None and (passes is not None or sampling == "betting"):
+        raise ValueError("slack sets the passes of the Chernoff bound: give it alone.")
+    case = Case.of(key, apply, posterior, prior, data, delta, loss, candidates, fresh)
+    block_size = min(block_size, case.task.examples.n)
+    tally = _Tally(case, _choose_passes(case, passes, slack, block_size), block_size, sampling)
+    _sample_losses(case, tally, memory, progress)
+    evidence = Sampled(
+        kl=_float64.kl_divergence(case.posterior, case.prior),
+        mean=tally.mean,
+        passes=tally.passes,
+        block_size=block_size,
+        blocks=tally.blocks,
+    )
+    return case.conclude(evidence, None, memory, progress)
+
+
+def _choose_passes(case: Case, passes: int | None, slack: float | None, block_size: int) -> int:
+    n, (low, high) = case.task.examples.n, case.task.loss.range
+    wanted: float = _DEFAULT_LOSSES / n if passes is None else count("passes", passes)
+    if slack is not None:
+        # By Pinsker's inequality, T terms leave a slack of at most √(ln(1/δ) / 2T) of the range.
+        nats = -math.log(case.delta / case.candidates * Sampled.SAMPLING_SHARE)
+        ratio = (high - low) / number("slack", slack, POSITIVE)
+        wanted = nats / 2 * ratio * ratio * block_size / n
+    if wanted > _MOST_PASSES or wanted * n > _MOST_LOSSES:
+        raise ValueError(
+            f"{'passes' if slack is None else 'slack'} asks for {wanted:.3g} passes over {n:,} "
+            f"examples. The limits are {_MOST_PASSES:.3g} passes and {_MOST_LOSSES:.0e} losses."
+        )
+    return max(1, math.ceil(wanted))
+
+
+class _Tally:
+    """Sums losses as they come and, for betting, counts the blocks that have each mean."""
+
+    def __init__(self, case: Case, passes: int, block_size: int, sampling: str) -> None:
+        self.n, self.passes, self.block_size = case.task.examples.n, passes, block_size
+        self.range: Range = case.task.loss.range
+        self.betting, self.total = sampling == "betting", 0.0
+        self.counts: collections.Counter[tuple[int, int]] = collections.Counter()
+        self.open: dict[int, np.ndarray] = {}  # Sums of blocks that go on in the next batch.
+
+    def add(self, losses: np.ndarray, first_pass: int, start: int) -> None:
+        """Takes losses by pass and position, of whole blocks or of a part of one."""
+        self.total += losses.sum()
+        if not self.betting:
+            return
+        (low, high), end = self.range, start + losses.shape[1]
+        edges = np.arange(0, losses.shape[1], self.block_size)
+        sums = np.add.reduceat((losses - low) / (high - low), edges, axis=1)
+        sums += self.open.pop(first_pass, 0.0)
+        if end % self.block_size and end < self.n:
+            self.open[first_pass] = sums
+            return
+        sizes = np.minimum(self.block_size, self.n - (start - start % self.block_size + edges))
+        # Rounding a block's mean up can only raise the bound, and it keeps the certificate small.
+        levels = np.ceil(sums / sizes * _BLOCK_LEVELS).astype(int).clip(max=_BLOCK_LEVELS)
+        for size in np.unique(sizes).tolist():
+            self.counts.update((size, level) for level in levels[:, sizes == size].ravel().tolist())
+
+    @property
+    def mean(self) -> float:
+        return float(np.clip(self.total / (self.n * self.passes), *self.range))
+
+    @property
+    def blocks(self) -> tuple[tuple[int, float, int], ...] | None:
+        means = np.linspace(*self.range, _BLOCK_LEVELS + 1).tolist()
+        rows = tuple((size, means[level], k) for (size, level), k in sorted(self.counts.items()))
+        return rows if self.betting else None
+
+
+@jax.jit
+def _losses(
+    model: NoisyModel,
+    score: Program,
+    key: jax.Array,
+    batch: Batch,
+    start: jax.Array,
+    passes: jax.Array,
+) -> jax.Array:
+    features = model.prepare(batch[0])
+
+    def one_pass(index: jax.Array) -> jax.Array:
+        outputs = model.outputs(jax.random.fold_in(key, index), features, start)
+        return jax.vmap(score)(outputs, batch[1])
+
+    return jax.lax.map(one_pass, passes)
+
+
+def _sample_losses(case: Case, tally: _Tally, memory: float, progress: bool | None) -> None:
+    """Reads the data once, and makes every pass over a batch before the next is read."""
+    task, key = case.task, case.key("certify")
+    model = NoisyModel.of(task.model, case.posterior, tally.n, tally.block_size, memory)
+    score, size = jax.device_put(task.score), model.batch_size
+    calls = math.ceil(tally.passes * size / _LOSSES_PER_CALL)
+    group = math.ceil(tally.passes / calls)
+    for index, (batch, rows) in enumerate(_measure.padded_batches(task, size, progress)):
+        for first in range(0, tally.passes, group):
+            passes = np.arange(first, first + group, dtype=np.uint32)
+            losses = np.asarray(_losses(model, score, key, batch, np.uint32(index * size), passes))
+            tally.add(
+                task.checked_losses(losses[: tally.passes - first, :rows]), first, index * size
+            )

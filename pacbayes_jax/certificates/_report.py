@@ -1,0 +1,147 @@
+"""A certificate in words, for a reader who is not a specialist."""
+
+import decimal
+import math
+import textwrap
+from typing import TYPE_CHECKING
+
+from pacbayes_jax.certificates._evidence import Draws, HeldOut, Sampled
+
+if TYPE_CHECKING:
+    from pacbayes_jax.certificates._certificate import Certificate
+
+_ADVICE = {
+    "empirical risk": "Train for longer, or with less noise, or choose a better model.",
+    "sampling": "Ask for more passes or a smaller slack, or use smaller blocks.",
+    "finite data": "Only more examples, or a larger delta, can help.",
+    "KL": (
+        "The weights moved too far from the prior for this many examples. Train on the bound for "
+        "more epochs, freeze all but the last layers, or learn a prior with pb.learn_prior."
+    ),
+}
+
+
+def _rounded_up(value: float, digits: int = 4) -> str:
+    if not math.isfinite(value):
+        return str(value)
+    return f"{decimal.Context(digits, decimal.ROUND_CEILING).create_decimal(value):g}"
+
+
+def _confidence(delta: float) -> str:
+    down = decimal.Context(12, decimal.ROUND_FLOOR)
+    return f"{down.subtract(100, 100 * decimal.Decimal(repr(delta))).normalize():f}%"
+
+
+def _text(words: str) -> str:
+    """The user's words, with no way to pose as a line of the report or to steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in words)
+
+
+def claim(certificate: "Certificate") -> str:
+    return (
+        f"With probability at least {_confidence(certificate.delta)}, the expected "
+        f"{_text(certificate.record.loss)} on new examples is at most "
+        f"{_rounded_up(certificate.risk_bound)}."
+    )
+
+
+def _predictor(certificate: "Certificate") -> str:
+    match certificate.evidence:
+        case Sampled():
+            return (
+                "This is about the randomised predictor, which draws new weights from the posterior "
+                "for each prediction. It does not cover the network with the mean weights."
+            )
+        case Draws(vote_risk=None, risks=(_,)):
+            return "This is about the one network that was drawn, not the posterior or its mean."
+        case Draws(vote_risk=None, risks=risks):
+            return (
+                f"This is about the predictor that picks one of the {len(risks)} drawn networks at "
+                "random for each example. It does not cover their vote or their averaged output."
+            )
+        case Draws(risks=risks):
+            return (
+                f"This is about the plurality vote of the {len(risks)} drawn networks. It does not "
+                "cover their averaged output or the posterior's mean."
+            )
+        case _:
+            return "This is about the one fixed network that was evaluated."
+
+
+def _explanations(certificate: "Certificate") -> dict[str, str]:
+    evidence = certificate.evidence
+    divergence = "log density ratio" if isinstance(evidence, Draws) else "divergence"
+    notes = {
+        "empirical risk": f"measured on {certificate.n:,} examples",
+        "finite data": "chance in the choice of those examples",
+        "KL": f"{divergence} {certificate.kl:,.1f} nats, prior's scales {certificate.charge:.1f}",
+    }
+    if isinstance(evidence, Sampled):
+        draws = evidence.passes * -(-certificate.n // evidence.block_size)
+        each = "example" if evidence.block_size == 1 else f"{evidence.block_size:,} examples"
+        method = "" if evidence.blocks is None else ", betting bound"
+        notes["sampling"] = f"{draws:,} weight draws, one per {each}{method}"
+    return notes
+
+
+def assumptions(certificate: "Certificate") -> list[str]:
+    record, evidence, prior = certificate.record, certificate.evidence, certificate.record.prior
+    lines = ["The examples are distinct, independent draws from the same source as future ones."]
+    chosen = "model" if prior is None else "prior"
+    if prior is None:
+        lines.append("The model was not trained or tuned on these examples.")
+    else:
+        origin = "" if prior.origin is None else f' Its stated origin: "{_text(prior.origin)}".'
+        lines.append(f"The prior, architecture and preprocessing do not depend on them.{origin}")
+        if prior.split is not None:
+            basis = "as the user states" if prior.fresh else "as their digests confirm"
+            lines.append(f"The prior was trained on {prior.split.seen:,} other examples, {basis}.")
+        if record.constants:
+            lines.append(f"Nor do the {record.constants:,} constants that the model closes over.")
+    if certificate.candidates > 1:
+        lines.append(
+            f"The {chosen} is one of {certificate.candidates:,} that were fixed in advance."
+        )
+    else:
+        lines.append(f"No other {chosen} was tried on these examples and discarded.")
+    if not isinstance(evidence, Sampled) and evidence.tail is not None:
+        lines.append(f"For all weights, the loss's lower tail is sub-{evidence.tail}.")
+    else:
+        lines.append("The loss always lies between {:g} and {:g}.".format(*record.loss_range))
+    if not isinstance(evidence, HeldOut):
+        lines.append(
+            "This is not the best of several tries with other keys, posteriors or settings, and "
+            "the random numbers behave as ideal Gaussians."
+        )
+    return lines
+
+
+def _warning(certificate: "Certificate") -> str:
+    parts, record = dict(certificate.parts), certificate.record
+    if math.isfinite(record.loss_range[0]):
+        parts["empirical risk"] -= record.loss_range[0]
+    blamed = max(parts, key=lambda name: parts[name])
+    return (
+        f"VACUOUS: this promises no more than a constant prediction, which scores about "
+        f"{record.baseline:.3g}. The largest term is {blamed}. {_ADVICE[blamed]}"
+    )
+
+
+def report(certificate: "Certificate") -> str:
+    def paragraph(text: str, bullet: str = "") -> str:
+        return textwrap.fill(text, 88, initial_indent=bullet, subsequent_indent=" " * len(bullet))
+
+    notes = _explanations(certificate)
+    terms = [f"  {name:<15}{part:>9.4f}  {notes[name]}" for name, part in certificate.parts.items()]
+    spent = [f"  {name:<15}{share:>9.3g}" for name, share in certificate.delta_spent.items()]
+    sections = [
+        [paragraph(claim(certificate)), paragraph(_predictor(certificate))],
+        [paragraph(_warning(certificate))] if certificate.vacuous else [],
+        ["Where the bound comes from:", *terms],
+        [f"Who spent the probability of failure, delta = {certificate.delta:g}:", *spent],
+        ["Assumptions:", *(paragraph(line, "  - ") for line in certificate.assumptions)],
+    ]
+    if certificate.prior_network is not None:
+        lead = "A separate claim, with its own delta, for the one network at the prior's mean:"
+        sections.append([lead, paragraph(claim(certificate.prior_network), "  ")])
+    return "\n\n".join("\n".join(section) for section in sections if section)

@@ -1,0 +1,101 @@
+"""One call from a model's starting and trained weights to a certificate."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from pacbayes_jax.certificates._certificate import Certificate
+from pacbayes_jax.certificates._posterior import certify
+from pacbayes_jax.stochastic._arguments import failure_probability
+from pacbayes_jax.stochastic._data import Data
+from pacbayes_jax.stochastic._fit import fit
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior
+from pacbayes_jax.stochastic._keys import key_words
+from pacbayes_jax.stochastic._leaks import audit
+from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
+from pacbayes_jax.stochastic._models import freeze, select
+from pacbayes_jax.stochastic._program import Apply
+from pacbayes_jax.stochastic._search import search
+from pacbayes_jax.stochastic._task import Task
+from pacbayes_jax.stochastic._trees import (
+    PyTree,
+    as_weights,
+    check_finite,
+    check_same_layout,
+    digest,
+)
+
+
+class Certified(NamedTuple):
+    """A certificate, and the randomised predictor that it is about."""
+
+    certificate: Certificate
+    apply: Apply
+    posterior: Gaussian
+    prior: Prior
+
+
+def certify_trained(
+    key: jax.Array,
+    start: tuple[Apply, PyTree],
+    trained: tuple[Apply, PyTree],
+    data: Data,
+    *,
+    delta: float = 0.05,
+    origin: str | None = None,
+    only: str | Sequence[str] | Callable[[str], bool] | None = None,
+    epochs: int = 0,
+    loss: Loss | LossFunction = zero_one,
+    progress: bool | None = None,
+    **options: Any,
+) -> Certified:
+    """Builds a posterior near weights that were trained in the ordinary way, and certifies it.
+
+    The starting weights are the prior's mean. A search finds each leaf's noise, and its shrinkage
+    towards the start, that minimise the bound. Whatever is not charged KL, such as batch
+    statistics and frozen leaves, comes from ``start``.
+
+    Args:
+        key: a random key.
+        start: ``(apply, params)`` from before the model saw ``data``, as `pb.models` returns them.
+        trained: the same from after training. Only its weights are used.
+        data: the examples that it was trained on.
+        delta: the total probability that the claim is wrong.
+        origin: where the starting weights came from, such as "ImageNet checkpoint".
+        only: the paths, such as "head", that may differ from the start; see `models.freeze`.
+        epochs: how many epochs of training on the bound follow the search. A few help a lot.
+        loss: a bounded loss.
+        progress: whether to show bars; by default, only in a terminal or notebook.
+        **options: passed to `certify`.
+    """
+    for name, pair in (("start", start), ("trained", trained)):
+        if not (isinstance(pair, tuple) and len(pair) == 2 and callable(pair[0])):
+            raise ValueError(f"{name} must be a pair (apply, params), as pb.models returns.")
+    # Mistakes in these should not wait for the search.
+    words, delta = key_words(key), failure_probability(delta)
+    inspect.signature(certify).bind_partial(**options)
+
+    (apply, params), weights = start, as_weights("trained", trained[1])
+    check_finite("trained", weights)
+    check_same_layout("trained", weights, "start", params)
+    if digest(weights) == digest(as_weights("start", params)):
+        raise ValueError(
+            "start and trained hold the same weights. If the model was trained in place, start "
+            "must be a copy from before. If it never saw these data, use pb.certify_test_set."
+        )
+    if only is not None:
+        (apply, params), weights = freeze(apply, params, but=only), select(weights, only)
+    prior = Gaussian.around(params, origin=origin)
+    task = Task.of(apply, prior.mean, data, loss)
+    audit(task, prior)
+    posterior, prior = search(words, task, prior, weights, progress)
+    if epochs:
+        posterior, prior, _ = fit(
+            key, apply, prior, data, epochs=epochs, loss=loss, start=posterior, progress=progress
+        )
+    certificate = certify(
+        key, apply, posterior, prior, data, delta=delta, loss=loss, progress=progress, **options
+    )
+    return Certified(certificate, apply, posterior, prior)

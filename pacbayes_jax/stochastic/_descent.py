@@ -1,0 +1,169 @@
+"""The training loop: epochs of Optax steps, with a history and a checkpoint."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from pacbayes_jax._version import versions
+from pacbayes_jax.stochastic._arguments import count, progress_bar
+from pacbayes_jax.stochastic._data import Batch, take
+from pacbayes_jax.stochastic._feed import Feed
+from pacbayes_jax.stochastic._keys import derive_key, derive_seed
+from pacbayes_jax.stochastic._program import trace
+from pacbayes_jax.stochastic._storage import FileError, PathLike, read_arrays, write_arrays
+from pacbayes_jax.stochastic._trees import PyTree, digest
+
+_KIND = "pacbayes-jax checkpoint"
+
+
+def choose_epochs(epochs: int | None, feed: Feed) -> int:
+    """By default 10, or on small data as many as make 1,000 steps."""
+    return max(10, -(-1000 // feed.steps)) if epochs is None else count("epochs", epochs)
+
+
+@functools.lru_cache(16)  # The same object each time, so that a second run compiles nothing.
+def adam(rate: float, steps: int) -> optax.GradientTransformation:
+    """Adam with warm-up and cosine decay. Its epsilon is tiny, since a bound's gradients are."""
+    warmup = math.ceil(steps / 20)
+    schedule = optax.warmup_cosine_decay_schedule(rate / warmup, rate, warmup, steps + 1)
+    return optax.adam(schedule, b2=0.99, eps=1e-15)
+
+
+class _State(NamedTuple):
+    theta: PyTree
+    optimizer: PyTree
+    step: jax.Array
+
+
+def _update(
+    optimizer: optax.GradientTransformation,
+    state: _State,
+    objective: Any,
+    key: jax.Array,
+    data: Batch,
+    rows: jax.Array | None,
+) -> tuple[_State, jax.Array]:
+    key, batch = jax.random.fold_in(key, state.step), data if rows is None else take(data, rows)
+    (value, parts), grads = jax.value_and_grad(objective, has_aux=True)(state.theta, key, batch)
+    updates, moments = optax.with_extra_args_support(optimizer).update(
+        grads,
+        state.optimizer,
+        state.theta,
+        value=value,
+        grad=grads,
+        value_fn=lambda theta: objective(theta, key, batch)[0],
+    )
+    state = _State(optax.apply_updates(state.theta, updates), moments, state.step + 1)
+    return state, jnp.stack([value, *parts])
+
+
+_step = jax.jit(_update, static_argnums=0, donate_argnums=1)
+
+
+def descend(
+    words: tuple[int, ...],
+    objective: Any,
+    theta: PyTree,
+    feed: Feed,
+    optimizer: optax.GradientTransformation,
+    epochs: int,
+    *,
+    label: str,
+    progress: bool | None,
+    checkpoint: PathLike | None = None,
+) -> tuple[PyTree, np.ndarray]:
+    """Minimises ``objective(theta, key, batch) -> (value, parts)``, which is a pytree.
+
+    Returns:
+        The last ``theta``, and for each epoch the means of the value and the parts.
+    """
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise ValueError(f"optimizer must come from Optax, as optax.adam(0.03): {optimizer!r}.")
+    key, objective = derive_key(words, label), jax.device_put(objective)
+    # Each step reuses the state's memory, so the state must share none with the caller or itself.
+    state = jax.tree.map(jnp.copy, _State(theta, optimizer.init(theta), jnp.zeros((), jnp.uint32)))
+    history: list[list[float]] = []
+    if checkpoint is not None:
+        run = _describe_run(words, objective, state, feed, optimizer, epochs)
+        if Path(checkpoint).exists():
+            state, history = _resume(checkpoint, run, state)
+
+    with progress_bar(label, epochs * feed.steps, "step", progress) as bar:
+        bar.update(len(history) * feed.steps)
+        for epoch in range(len(history), epochs):
+            metrics = []
+            for data, rows in feed.epoch(
+                np.random.default_rng(derive_seed(words, f"{label} {epoch}"))
+            ):
+                state, measured = _step(optimizer, state, objective, key, data, rows)
+                metrics.append(measured)
+                bar.update()
+            history.append(np.mean(jax.device_get(metrics), axis=0, dtype=np.float64).tolist())
+            if math.isnan(history[-1][0]):
+                raise ValueError(
+                    f"training gave NaN in epoch {epoch + 1}: the loss left its range, or the model "
+                    "or its gradient is not finite. Check the loss, or lower the learning rate."
+                )
+            bar.set_postfix(objective=f"{history[-1][0]:.4f}", refresh=False)
+            if checkpoint is not None:
+                arrays = [np.array(history), *map(_plain, jax.tree.leaves(state))]
+                write_arrays(checkpoint, _KIND, arrays, {"run": run})
+    return state.theta, np.array(history)
+
+
+def _is_key(leaf: jax.Array) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _plain(leaf: jax.Array) -> jax.Array:
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def _describe_run(
+    words: tuple[int, ...],
+    objective: Any,
+    state: _State,
+    feed: Feed,
+    optimizer: optax.GradientTransformation,
+    epochs: int,
+) -> dict[str, Any]:
+    """What must be the same for a checkpoint to belong to this run."""
+    batch = take(feed.resident or feed.examples.sample, slice(1))
+    inputs = (objective, derive_key(words, ""), batch, None)
+    step = trace(lambda state, inputs: _update(optimizer, state, *inputs), state, inputs)
+    return {
+        "key": list(words),
+        "number of epochs": epochs,
+        "batch size": feed.size,
+        # A stream may be augmented, so that only its length is sure to repeat.
+        "data set": feed.examples.n if feed.examples.source.arrays is None else feed.examples.order,
+        "prior or starting point": digest([*map(_plain, jax.tree.leaves(objective)), state.theta]),
+        # Traced code differs between releases, so it is compared within one only.
+        f"model, loss or optimizer (under {versions()})": step.graph.fingerprint,
+    }
+
+
+def _resume(path: PathLike, run: dict[str, Any], like: _State) -> tuple[_State, list[list[float]]]:
+    (history, *arrays), header = read_arrays(path, _KIND)
+    leaves, layout = jax.tree.flatten(like)
+    differences = [name for name in run if header["run"].get(name, run[name]) != run[name]]
+    if [array.shape for array in arrays] != [_plain(leaf).shape for leaf in leaves]:
+        differences.append("optimizer state")
+    if differences:
+        raise FileError(
+            f"checkpoint {path} is from a run with another {differences[0]}. Repeat that run's "
+            "arguments, or name a new file."
+        )
+    restored = [
+        jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+        if _is_key(leaf)
+        else jnp.array(array)
+        for array, leaf in zip(arrays, leaves, strict=True)
+    ]
+    return jax.tree.unflatten(layout, restored), history.tolist()

@@ -1,0 +1,84 @@
+"""The batches of each training epoch."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from pacbayes_jax.stochastic._data import (
+    Batch,
+    Examples,
+    as_seen,
+    concatenate,
+    length,
+    row_bytes,
+    take,
+)
+from pacbayes_jax.stochastic._program import Program
+from pacbayes_jax.stochastic._task import Task, run_on_rows
+
+_RESIDENT_BYTES = 2**31
+
+
+@dataclasses.dataclass(frozen=True)
+class Feed:
+    """``steps`` batches of one size for each epoch, and the part of the model that is left to apply to them.
+
+    Arrays of up to 2 GiB stay on the device, with a frozen backbone already applied. Larger ones,
+    memory maps and streams are read batch by batch.
+    """
+
+    model: Program
+    examples: Examples
+    size: int
+    steps: int
+    resident: Batch | None
+
+    @staticmethod
+    def of(task: Task, batch_size: int) -> "Feed":
+        examples, arrays = task.examples, task.examples.source.arrays
+        steps = -(-examples.n // batch_size)
+        size = -(-examples.n // steps)
+        from_host = Feed(task.model, examples, size, steps, None)
+        if arrays is None:
+            return from_host
+        features, head = task.model.split()
+        shapes = jax.tree.leaves(features.output_shapes)
+        feature_bytes = examples.n * sum(s.size * s.dtype.itemsize for s in shapes)
+        if features.has_products and feature_bytes <= _RESIDENT_BYTES:
+            x, y = arrays if examples.source.keep is None else take(arrays, examples.source.keep)
+            resident = run_on_rows(features, (), x), as_seen("y", y)
+            return Feed(head, examples, size, steps, jax.device_put(resident))
+        on_disk = any(isinstance(leaf, np.memmap) for leaf in jax.tree.leaves(arrays))
+        if on_disk or examples.n * row_bytes(examples.sample) > _RESIDENT_BYTES:
+            return from_host
+        return Feed(
+            task.model, examples, size, steps, jax.device_put(concatenate(list(examples.source)))
+        )
+
+    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Batch, np.ndarray | None]]:
+        """Each batch, as arrays and the rows to take from them (all, if None).
+
+        The last is filled from the first. Arrays are shuffled; a stream keeps its own order.
+        """
+        source = self.examples.source
+        if source.arrays is None:
+            first = None
+            # Positions select a part, so a part of a stream must not change between passes.
+            batches = self.examples.batches(self.size, steady=source.keep is not None)
+            whole = self.steps * self.size >= self.examples.n
+            for batch in batches if whole else itertools.islice(batches, self.steps):
+                batch = jax.tree.map(np.array, batch)  # The device may read it after the loader.
+                first = first or batch
+                if length(batch) < self.size:
+                    batch = take(concatenate([batch, first]), slice(self.size))
+                yield batch, None
+            return
+        order = np.resize(random.permutation(self.examples.n), (self.steps, self.size))
+        if self.resident is not None:
+            yield from ((self.resident, rows) for rows in order.astype(np.int32))
+            return
+        for rows in order if source.keep is None else np.flatnonzero(source.keep)[order]:
+            yield as_seen("data", take(source.arrays, rows)), None

@@ -1,0 +1,120 @@
+"""Training a posterior on its bound."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from pacbayes_jax.stochastic._arguments import count
+from pacbayes_jax.stochastic._data import Data, take
+from pacbayes_jax.stochastic._descent import adam, choose_epochs, descend
+from pacbayes_jax.stochastic._feed import Feed
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
+from pacbayes_jax.stochastic._keys import key_words
+from pacbayes_jax.stochastic._leaks import audit
+from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
+from pacbayes_jax.stochastic._objective import Bound, Objective
+from pacbayes_jax.stochastic._program import Apply
+from pacbayes_jax.stochastic._storage import PathLike
+from pacbayes_jax.stochastic._task import Task
+
+
+class History(NamedTuple):
+    """Each epoch's mean of the objective and its parts. These are estimates, not certificates."""
+
+    bound: np.ndarray
+    risk: np.ndarray
+    kl: np.ndarray
+    charge: np.ndarray
+
+
+class FitResult(NamedTuple):
+    """A posterior, the prior to certify it against, and how training went."""
+
+    posterior: Gaussian
+    prior: Prior
+    history: History
+
+
+def fit(
+    key: jax.Array,
+    apply: Apply,
+    prior: Prior,
+    data: Data,
+    *,
+    epochs: int | None = None,
+    batch_size: int = 250,
+    optimizer: optax.GradientTransformation | None = None,
+    loss: Loss | LossFunction = zero_one,
+    bound: Bound | None = None,
+    delta: float = 0.025,
+    learn_scales: bool = True,
+    start: Gaussian | None = None,
+    checkpoint: PathLike | None = None,
+    progress: bool | None = None,
+) -> FitResult:
+    """Trains a Gaussian posterior by minimising its PAC-Bayes bound.
+
+    Args:
+        key: a random key. The same key may go to `certify`.
+        apply: ``apply(params, x)`` on one example.
+        prior: from `Gaussian.around` or `learn_prior`.
+        data: ``(x, y)`` as arrays or memory maps, or a re-iterable of such batches.
+        epochs: by default 10, or on small data as many as make 1,000 steps.
+        batch_size: the most examples in a step.
+        optimizer: any from Optax. Its steps are in units of the prior's standard deviation, and
+            gradients are small, so give Adam a rate near 0.03 and a tiny ``eps``.
+        loss: the loss that will be certified.
+        bound: see `Objective`.
+        delta: see `Objective`.
+        learn_scales: whether the prior's scales may move on their grid.
+        start: a posterior to start from, in place of the prior.
+        checkpoint: a file that is written after each epoch. If it exists, the run resumes from it.
+        progress: whether to show a bar; by default, only in a terminal or notebook.
+
+    Returns:
+        The result, whose ``prior``, with the learned scales, is the one to certify against.
+
+    Raises:
+        ValueError: for bad input, or a prior that looks trained and states no origin.
+    """
+    words, prior = key_words(key), checked_prior(prior)
+    task = Task.of(apply, prior.mean, data, loss)
+    audit(task, prior)
+    task.check_slope(prior.mean)
+    feed = Feed.of(task, count("batch_size", batch_size))
+    epochs = choose_epochs(epochs, feed)
+    if optimizer is None:
+        # A short run needs longer strides to get anywhere.
+        steps = epochs * feed.steps
+        optimizer = adam(min(0.5, max(0.02, 1.5 / math.sqrt(steps))), steps)
+    objective = Objective(
+        feed.model,
+        prior,
+        n=counted(prior, task),
+        delta=delta,
+        loss=task.loss,
+        bound=bound,
+        learn_scales=learn_scales,
+        example=take(feed.resident or task.examples.sample, 0)[0],
+    )
+    theta, history = descend(
+        words,
+        objective,
+        objective.init(start),
+        feed,
+        optimizer,
+        epochs,
+        label="fit",
+        progress=progress,
+        checkpoint=checkpoint,
+    )
+    return FitResult(*objective.finish(theta), History(*history.T))
+
+
+def counted(prior: Prior, task: Task) -> int:
+    """How many of the examples a certificate will count."""
+    split, n = prior.split, task.examples.n
+    return split.held_out if split is not None and n == split.seen + split.held_out else n

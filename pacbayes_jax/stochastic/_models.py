@@ -1,0 +1,212 @@
+"""Adapters from network libraries to ``apply(params, x)`` on one example."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from pacbayes_jax.stochastic._program import Apply, Program
+from pacbayes_jax.stochastic._task import trace_model
+from pacbayes_jax.stochastic._trees import PyTree, as_weights, named_leaves
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """An ``apply`` that can also put weights back into the module that it came from.
+
+    It is a pytree whose leaves are the arrays that are not weights, such as batch statistics or a
+    frozen backbone, so that `jax.jit` can take them as arguments.
+    """
+
+    fixed: PyTree
+    assemble: Callable[[PyTree, PyTree], Any] = dataclasses.field(metadata={"static": True})
+    call: Callable[[PyTree, PyTree, PyTree], PyTree] = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, params: PyTree, x: PyTree) -> PyTree:
+        return self.call(self.fixed, params, x)
+
+    def restore(self, params: PyTree) -> Any:
+        """The Linen variables, or the NNX or Equinox module, that holds these weights."""
+        return self.assemble(self.fixed, params)
+
+
+def as_pytree(apply: Apply) -> Apply:
+    """``apply`` in a form that can be an argument of a jitted function."""
+    known = isinstance(apply, Model | Program | jax.tree_util.Partial)
+    return apply if known else jax.tree_util.Partial(apply)
+
+
+def _on_one(function: Callable[[PyTree], PyTree], x: PyTree, batched: bool) -> PyTree:
+    """Calls a function of a batch on a batch of one."""
+    if not batched:
+        return function(x)
+    outputs = function(jax.tree.map(lambda leaf: leaf[None], x))
+    return jax.tree.map(lambda leaf: leaf[0] if leaf.shape[:1] == (1,) else leaf, outputs)
+
+
+def from_linen(
+    module: Any, variables: Mapping[str, Any], *, batched: bool = True, **kwargs: Any
+) -> tuple[Model, PyTree]:
+    """``(apply, params)`` for a Flax Linen module.
+
+    Args:
+        module: the module, unmodified.
+        variables: what ``module.init`` returned. Collections other than "params" stay fixed, and
+            are part of the prior.
+        batched: whether the module expects a leading batch axis.
+        **kwargs: passed to ``module.apply``, such as ``train=False`` or ``method``.
+
+    >>> from flax import linen as nn
+    >>> module = nn.Dense(3)
+    >>> apply, params = from_linen(module, module.init(jax.random.key(0), jax.numpy.ones((1, 2))))
+    >>> apply(params, jax.numpy.ones(2)).shape
+    (3,)
+    """
+    from flax import errors
+
+    if "params" not in variables:
+        raise ValueError(
+            f"variables must be what module.init returned, with a 'params' entry, but its keys are "
+            f"{list(variables)}. For bare parameters pass {{'params': params}}."
+        )
+
+    def assemble(fixed: PyTree, params: PyTree) -> dict[str, Any]:
+        return {**fixed, "params": params}
+
+    def call(fixed: PyTree, params: PyTree, x: PyTree) -> PyTree:
+        try:
+            return _on_one(lambda x: module.apply(assemble(fixed, params), x, **kwargs), x, batched)
+        except (errors.ModifyScopeVariableError, errors.InvalidRngError) as error:
+            raise ValueError(
+                "module runs BatchNorm or dropout in training mode. Give from_linen the argument "
+                "that puts it in inference mode, such as train=False."
+            ) from error
+
+    fixed = {name: collection for name, collection in variables.items() if name != "params"}
+    return Model(fixed, assemble, call), variables["params"]
+
+
+def from_nnx(module: Any, *, batched: bool = True, **kwargs: Any) -> tuple[Model, PyTree]:
+    """``(apply, params)`` for a copy of a Flax NNX module, in inference mode.
+
+    Args:
+        module: the module, which is left as it is.
+        batched: whether it expects a leading batch axis.
+        **kwargs: passed to each call.
+    """
+    from flax import nnx
+
+    module = nnx.clone(module)
+    module.eval()
+    graph, params, rest = nnx.split(module, nnx.Param, ...)
+    layout = jax.tree.structure(params)
+    # Plain dictionaries are easy to inspect and to save. Their leaves keep this order.
+    plain = nnx.to_pure_dict(params)
+
+    def assemble(fixed: PyTree, params: PyTree) -> Any:
+        return nnx.merge(
+            graph, jax.tree.unflatten(layout, jax.tree.leaves(params)), fixed, copy=True
+        )
+
+    def call(fixed: PyTree, params: PyTree, x: PyTree) -> PyTree:
+        return _on_one(lambda x: assemble(fixed, params)(x, **kwargs), x, batched)
+
+    return Model(rest, assemble, call), plain
+
+
+def from_equinox(module: Any, state: Any = None, **kwargs: Any) -> tuple[Model, PyTree]:
+    """``(apply, params)`` for an Equinox module, in inference mode.
+
+    Every floating-point array in the module is a weight. ``params`` holds them by path.
+
+    Args:
+        module: the module, which takes one example.
+        state: its ``eqx.nn.State``, if it is called as ``module(x, state)``. It stays fixed, and
+            is part of the prior.
+        **kwargs: passed to each call.
+    """
+    import equinox as eqx
+
+    params, rest = eqx.partition(eqx.nn.inference_mode(module), eqx.is_inexact_array)
+    layout, named = jax.tree.structure(params), named_leaves(params)
+    paths = list(named)
+
+    def assemble(_: PyTree, params: PyTree) -> Any:
+        return eqx.combine(jax.tree.unflatten(layout, [params[path] for path in paths]), rest)
+
+    def call(state: PyTree, params: PyTree, x: PyTree) -> PyTree:
+        module = assemble(state, params)
+        return module(x, **kwargs) if state is None else module(x, state, **kwargs)[0]
+
+    return Model(state, assemble, call), named
+
+
+def select(params: PyTree, which: str | Sequence[str] | Callable[[str], bool]) -> dict[str, Any]:
+    """The leaves, by path, that lie under some paths or that a predicate accepts."""
+    named = named_leaves(params)
+    if callable(which):
+        groups = {"the function": [path for path in named if which(path)]}
+    else:
+        groups = {
+            repr(root): [path for path in named if f"{path}/".startswith(root.rstrip("/") + "/")]
+            for root in ([which] if isinstance(which, str) else which)
+        }
+    for label, paths in (groups or {"an empty list": []}).items():
+        if not paths:
+            raise ValueError(f"{label} selects no weights. The paths are: {', '.join(named)}.")
+    return {path: named[path] for paths in groups.values() for path in paths}
+
+
+def freeze(
+    apply: Apply, params: PyTree, *, but: str | Sequence[str] | Callable[[str], bool]
+) -> tuple[Model, PyTree]:
+    """``(apply, params)`` for the same model with only some of its weights left free.
+
+    The others keep their values and become part of the prior. What they compute from an input is
+    computed once, however many epochs or passes follow.
+
+    Args:
+        apply: the model.
+        params: its weights from before it saw the certified data.
+        but: the paths to leave free, such as "head" or "Dense_1/kernel", or a test on a path.
+
+    >>> apply, params = freeze(lambda p, x: p["a"] * x + p["b"], {"a": 2.0, "b": 1.0}, but="b")
+    >>> params, apply({"b": 5.0}, 3.0)
+    ({'b': 1.0}, 11.0)
+    """
+    named, free, layout = named_leaves(params), select(params, but), jax.tree.structure(params)
+    paths = list(named)
+
+    def merge(frozen: PyTree, params: PyTree) -> PyTree:
+        return jax.tree.unflatten(layout, [(params if p in free else frozen)[p] for p in paths])
+
+    def assemble(fixed: PyTree, params: PyTree) -> Any:
+        inner, whole = fixed[0], merge(fixed[1], params)
+        return inner.restore(whole) if isinstance(inner, Model) else whole
+
+    def call(fixed: PyTree, params: PyTree, x: PyTree) -> PyTree:
+        return fixed[0](merge(fixed[1], params), x)
+
+    frozen = {path: leaf for path, leaf in named.items() if path not in free}
+    return Model((as_pytree(apply), frozen), assemble, call), free
+
+
+def drawn_in_full(apply: Apply, params: PyTree, x: PyTree) -> tuple[str, ...]:
+    """The paths of the leaves that a certificate draws in full for each example, which is slow.
+
+    For the others it draws a layer's output, or the rows of a table that are read.
+
+    Args:
+        apply: the model.
+        params: its weights.
+        x: one example.
+
+    >>> w = {"once": jax.numpy.ones((2, 2)), "twice": jax.numpy.ones((2, 2))}
+    >>> drawn_in_full(lambda w, x: x @ w["once"] @ w["twice"] @ w["twice"], w, jax.numpy.ones(2))
+    ('twice',)
+    """
+    with jax.default_matmul_precision("highest"):
+        full = trace_model(apply, as_weights("params", params), x).plan().full
+    return tuple(path for index, path in enumerate(named_leaves(params)) if index in full)

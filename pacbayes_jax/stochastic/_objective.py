@@ -1,0 +1,280 @@
+"""The bound as a loss."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+from jax.typing import ArrayLike
+
+from pacbayes_jax import bounds, comparators
+from pacbayes_jax._checks import nan_unless
+from pacbayes_jax.comparators._special import log_ratio
+from pacbayes_jax.stochastic import _grid
+from pacbayes_jax.stochastic._arguments import count, failure_probability
+from pacbayes_jax.stochastic._data import length, take
+from pacbayes_jax.stochastic._gaussian import (
+    Gaussian,
+    Prior,
+    checked_pair,
+    checked_prior,
+    leaves_of,
+    whitened_kl,
+)
+from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
+from pacbayes_jax.stochastic._models import as_pytree
+from pacbayes_jax.stochastic._program import Apply, Keys
+from pacbayes_jax.stochastic._task import trace_model
+from pacbayes_jax.stochastic._trees import PyTree, check_finite
+
+Bound: TypeAlias = Callable[[Any, Any, Any, Any], jax.Array]
+"""``bound(risk, kl, n, delta)``, such as a partial application of `bounds.pac_bayes`."""
+
+_MOST_LOG_SCALE = 20.0
+_MOST_OFFSET = _grid.MAX_STEPS * _grid.STEP
+_LARGE_LEAF = 2**17
+
+
+class Theta(NamedTuple):
+    """What the optimiser updates. All of it is in units of the prior, and any value is valid.
+
+    Attributes:
+        shift: the posterior's mean minus the prior's, in the prior's standard deviations.
+        log_scale: the log of the posterior's standard deviation over the prior's.
+        offset: the log of the factor on all of the prior's given scales.
+        deviations: each leaf's addition to that offset.
+    """
+
+    shift: PyTree
+    log_scale: PyTree
+    offset: jax.Array
+    deviations: jax.Array
+
+
+class Parts(NamedTuple):
+    """What a bound was computed from.
+
+    Attributes:
+        risk: the batch's mean loss under the posterior's noise.
+        kl: the posterior's KL from the prior.
+        charge: about what the certificate will pay, in nats, for the prior's scales.
+    """
+
+    risk: jax.Array
+    kl: jax.Array
+    charge: jax.Array
+
+
+def noisy_outputs(key: jax.Array, apply: Apply, gaussian: Gaussian, x: PyTree) -> PyTree:
+    """A batch's outputs in training, where the weights that are drawn in full are drawn once."""
+    program = trace_model(apply, gaussian.mean, take(x, 0))
+    own, shared = jax.random.split(key)
+
+    def outputs(own: jax.Array, x: PyTree) -> PyTree:
+        return program.sample(Keys(own, shared), gaussian.mean, gaussian.std, x, exact=False)
+
+    return jax.vmap(outputs)(jax.random.split(own, length(x)), x)
+
+
+def _with_gradient_of(guide: jax.Array, value: jax.Array) -> jax.Array:
+    return stop_gradient(value) + (guide - stop_gradient(guide))
+
+
+@jax.tree_util.register_pytree_node_class
+class Objective:
+    """A PAC-Bayes bound as a pure function of ``(theta, key, batch)``, for any Optax loop.
+
+    It returns ``(bound, parts)``, where the bound takes the batch's mean loss for the empirical
+    risk. That is an estimate, not a certificate. The gradient is the bound's own, except that:
+
+    - a loss with a surrogate, such as the 0-1 loss, takes the surrogate's slope;
+    - a batch with under half an error counts as having half, so that the slope is finite;
+    - where the bound is within 1% of the worst loss, and so flat, the slope is McAllester's.
+
+    An objective is a pytree. Pass it to a jitted step as an argument, so that the prior is not
+    compiled in as a constant.
+
+    Args:
+        apply: ``apply(params, x)`` on one example.
+        prior: the prior.
+        n: the number of examples that the certificate will count.
+        delta: the bound's failure probability.
+        loss: the loss that will be certified.
+        bound: ``bound(risk, kl, n, delta)``. By default, the kl inverse that `certify` uses.
+        learn_scales: whether the prior's scales may move on their grid.
+        example: one input. With it, a dense layer of over 131,072 weights gets one standard
+            deviation for each of its inputs, which saves a matrix product. Without it, every
+            weight gets its own.
+
+    >>> prior = Gaussian.around(jnp.zeros((2, 3)), std=1.0)
+    >>> objective = Objective(lambda w, x: x @ w, prior, n=1000)
+    >>> theta, batch = objective.init(), (jnp.eye(2), jnp.array([0, 2]))
+    >>> step = jax.value_and_grad(objective, has_aux=True)
+    >>> (bound, parts), grads = step(theta, jax.random.key(0), batch)
+    >>> posterior, prior = objective.finish(theta)
+    """
+
+    def __init__(
+        self,
+        apply: Apply,
+        prior: Prior,
+        n: int,
+        *,
+        delta: float = 0.025,
+        loss: Loss | LossFunction = zero_one,
+        bound: Bound | None = None,
+        learn_scales: bool = True,
+        example: PyTree = None,
+    ) -> None:
+        self.apply, self.prior, self.loss = as_pytree(apply), checked_prior(prior), as_loss(loss)
+        self.n: ArrayLike = n if isinstance(n, jax.core.Tracer) else float(count("n", n))
+        self.delta = delta if isinstance(delta, jax.core.Tracer) else failure_probability(delta)
+        self.bound, self.learn_scales = bound, learn_scales
+        if bound is None and not self.loss.bounded:
+            raise ValueError(
+                f"loss has the unbounded range {self.loss.range}, so the default bound does not "
+                "apply. Clip it, or pass the bound of a family that it belongs to, such as "
+                "bound=functools.partial(pb.bounds.pac_bayes, pb.comparators.gaussian(variance))."
+            )
+        summed = {}
+        if example is not None:
+            summed = trace_model(apply, self.prior.mean, example).plan(exact=False).summed_axes
+        self._scale_shapes = tuple(
+            tuple(size if axis in summed[index] else 1 for axis, size in enumerate(leaf.shape))
+            if index in summed and leaf.size > _LARGE_LEAF
+            else leaf.shape
+            for index, leaf in enumerate(jax.tree.leaves(self.prior.mean))
+        )
+
+    def init(self, posterior: Gaussian | None = None) -> Theta:
+        """The ``theta`` that stands for ``posterior``, or by default for the prior itself."""
+        posterior, prior = checked_pair(self.prior if posterior is None else posterior, self.prior)
+        shifts, log_scales = [], []
+        leaves = leaves_of(posterior.mean, posterior.std, prior.mean, prior.std)
+        for (mean, std, centre, scale), shape in zip(leaves, self._scale_shapes, strict=True):
+            shifts.append((mean - centre) / scale)
+            log_scales.append(log_ratio(std, scale) + jnp.zeros(shape, mean.dtype))
+        steps, layout = self.prior.steps, jax.tree.structure(prior.mean)
+        offset = 0 if isinstance(steps, jax.core.Tracer) else _grid.cheapest_offset(steps)[0]
+        return Theta(
+            jax.tree.unflatten(layout, shifts),
+            jax.tree.unflatten(layout, log_scales),
+            jnp.asarray(_grid.STEP * offset, jnp.float32),
+            _grid.STEP * (steps - offset).astype(jnp.float32),
+        )
+
+    def __call__(self, theta: Theta, key: jax.Array, batch: Any) -> tuple[jax.Array, Parts]:
+        x, y = _checked_batch(batch)
+        theta = self._in_range(theta)
+        outputs = noisy_outputs(key, self.apply, self._posterior(theta), x)
+        losses = jax.vmap(self.loss)(outputs, y)
+        kl = sum(whitened_kl(*leaf) for leaf in leaves_of(theta.shift, theta.log_scale))
+        charge = _grid.relaxed_charge(theta.offset, theta.deviations)
+        parts = Parts(losses.mean().clip(*self.loss.range), jnp.asarray(kl), charge)
+
+        value = self._bound(parts.risk, kl + charge)
+        guide = self._guide(value, self._smooth_risk(parts.risk, outputs, y), kl + charge)
+        valid = self.loss.admits(losses).all()
+        return nan_unless(valid, _with_gradient_of(guide, value)), parts
+
+    def finish(self, theta: Theta) -> tuple[Gaussian, Prior]:
+        """The posterior, and the point of the prior's grid that certifies it most tightly."""
+        check_finite("theta", theta)
+        theta = self._in_range(theta)
+        if not self.learn_scales:
+            return self._posterior(theta), self.prior
+        # The posterior moves with the rounding, which leaves its KL as it was.
+        offset, deviations = (jnp.round(x / _grid.STEP) for x in (theta.offset, theta.deviations))
+        theta = theta._replace(offset=offset * _grid.STEP, deviations=deviations * _grid.STEP)
+        moves = _grid.STEP * (_grid.STEPS - np.asarray(offset + deviations, float)[:, None])
+        # Widening the prior by e^move changes a leaf's KL by these two terms.
+        moments, sizes = np.array([_second_moment(*leaf) for leaf in leaves_of(*theta[:2])]).T
+        divergences = moments[:, None] * np.expm1(-2 * moves) / 2 + sizes[:, None] * moves
+        steps = jnp.asarray(_grid.best_point(divergences), jnp.int32)
+        return self._posterior(theta), dataclasses.replace(self.prior, steps=steps)
+
+    def _in_range(self, theta: Theta) -> Theta:
+        """Clips ``theta`` to where its exponentials are safe, and its prior is on the grid."""
+        log_scale = jax.tree.map(
+            lambda x: x.clip(-_MOST_LOG_SCALE, _MOST_LOG_SCALE), theta.log_scale
+        )
+        if not self.learn_scales:
+            fixed = _grid.STEP * self.prior.steps.astype(jnp.float32)
+            return Theta(theta.shift, log_scale, fixed[0], fixed - fixed[0])
+        offset = theta.offset.clip(-_MOST_OFFSET, _MOST_OFFSET)
+        deviations = theta.deviations.clip(-_MOST_OFFSET - offset, _MOST_OFFSET - offset)
+        return Theta(theta.shift, log_scale, offset, deviations)
+
+    def _posterior(self, theta: Theta) -> Gaussian:
+        given, layout = jax.tree.flatten(self.prior.given_std)
+        factors = jnp.exp(theta.offset + theta.deviations)
+        scales = jax.tree.unflatten(layout, [s * f for s, f in zip(given, factors, strict=True)])
+        return Gaussian(
+            jax.tree.map(lambda m, s, z: m + s * z, self.prior.mean, scales, theta.shift),
+            jax.tree.map(lambda s, r: s * jnp.exp(r), scales, theta.log_scale),
+        )
+
+    def _bound(self, risk: jax.Array, kl: jax.Array) -> jax.Array:
+        if self.bound is not None:
+            return self.bound(risk, kl, self.n, self.delta)
+        return bounds.pac_bayes(
+            comparators.bernoulli(), risk, kl, self.n, self.delta, loss_range=self.loss.range
+        )
+
+    def _smooth_risk(self, risk: jax.Array, outputs: PyTree, labels: jax.Array) -> jax.Array:
+        """The risk at which the bound's slope is taken, with a useful slope of its own."""
+        low, high = self.loss.range
+        level = (
+            jnp.maximum(risk, low + (high - low) / (2 * len(labels))) if self.loss.bounded else risk
+        )
+        if self.loss.surrogate is None:
+            return _with_gradient_of(risk, level)
+        smooth = jnp.log(self.loss.surrogate(outputs, labels) + 1e-20)
+        excess = stop_gradient(level - (low if math.isfinite(low) else 0))
+        return _with_gradient_of(excess * smooth, level)
+
+    def _guide(self, value: jax.Array, risk: jax.Array, kl: jax.Array) -> jax.Array:
+        """The function whose gradient the objective has."""
+        low, high = self.loss.range
+        width = high - low if self.loss.bounded else 1.0
+        flat = value >= high - 0.01 * width
+        # Where the bound is infinite its slope may be NaN, which must not reach the inputs.
+        bound = self._bound(*(jnp.where(flat, stop_gradient(x), x) for x in (risk, kl)))
+        return jnp.where(flat, risk + width * jnp.sqrt(kl / (2 * self.n)), bound)
+
+    _LEAVES = ("apply", "prior", "n", "delta")
+    _STATIC = ("loss", "bound", "learn_scales", "_scale_shapes")
+
+    def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        leaves, static = ([vars(self)[k] for k in keys] for keys in (self._LEAVES, self._STATIC))
+        return leaves, tuple(static)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Any, ...], leaves: list[Any]) -> "Objective":
+        objective = object.__new__(cls)
+        vars(objective).update(zip(cls._LEAVES + cls._STATIC, (*leaves, *static), strict=True))
+        return objective
+
+
+def _second_moment(shift: jax.Array, log_scale: jax.Array) -> tuple[float, int]:
+    """The sum of E z² over a leaf's whitened weights z, in float64, and their number."""
+    variances = np.exp(2 * np.asarray(log_scale, np.float64)).sum()
+    repeats = shift.size // max(log_scale.size, 1)
+    return np.square(shift).sum(dtype=np.float64) + repeats * variances, shift.size
+
+
+def _checked_batch(batch: Any) -> tuple[PyTree, jax.Array]:
+    if not isinstance(batch, tuple | list) or len(batch) != 2:
+        raise ValueError(f"batch must be a pair (x, y), not {type(batch).__name__}.")
+    x, y = jax.tree.map(jnp.asarray, batch[0]), jnp.asarray(batch[1])
+    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves((x, y))}
+    if len(lengths) > 1 or lengths & {(), (0,)}:
+        raise ValueError(
+            "batch must hold arrays with the same, non-zero number of rows, but their shapes are "
+            f"{jax.tree.map(jnp.shape, (x, y))}."
+        )
+    return x, y

@@ -1,0 +1,80 @@
+"""A posterior for weights that were trained without regard to the bound."""
+
+import dataclasses
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pacbayes_jax.stochastic._data import Batch, take
+from pacbayes_jax.stochastic._descent import adam, descend
+from pacbayes_jax.stochastic._feed import Feed
+from pacbayes_jax.stochastic._fit import counted
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, leaves_of
+from pacbayes_jax.stochastic._keys import derive_key
+from pacbayes_jax.stochastic._objective import Objective, Parts, Theta
+from pacbayes_jax.stochastic._task import Task
+from pacbayes_jax.stochastic._trees import PyTree
+
+_SHARES = 2.0 ** np.arange(-4, 1)
+_OFFSETS = np.log(2) * np.arange(-7, 6)
+_STEPS = 300
+
+
+def _theta(direction: PyTree, knobs: dict[str, jax.Array]) -> Theta:
+    """The posterior whose mean lies, in each leaf, a share of the way to the trained weights."""
+    lengths = jnp.exp(knobs["log_shares"] - knobs["offset"] - knobs["deviations"])
+    layout = jax.tree.structure(direction)
+    shifts = [length * leaf for length, (leaf,) in zip(lengths, leaves_of(direction), strict=True)]
+    shift, log_scale = (jax.tree.unflatten(layout, x) for x in (shifts, knobs["log_scales"]))
+    return Theta(shift, log_scale, knobs["offset"], knobs["deviations"])
+
+
+def _bound(
+    objective: Objective, direction: PyTree, knobs: PyTree, key: jax.Array, batch: Batch
+) -> tuple[jax.Array, Parts]:
+    return objective(_theta(direction, knobs), key, batch)
+
+
+def search(
+    words: tuple[int, ...], task: Task, prior: Prior, trained: PyTree, progress: bool | None
+) -> tuple[Gaussian, Prior]:
+    """Chooses the noise, and the shrinkage towards the prior, that minimise the bound.
+
+    A grid over one scale and one shrinkage gives the start. Gradient steps then adjust both, and
+    the prior's scale, for each leaf.
+    """
+    feed = Feed.of(task, 250)
+    objective = Objective(feed.model, prior, counted(prior, task), loss=task.loss)
+    direction = jax.tree.map(lambda w, m, s: (w - m) / s, trained, prior.mean, prior.given_std)
+    bound = jax.device_put(jax.tree_util.Partial(_bound, objective, direction))
+    zeros = np.zeros(len(prior.steps), np.float32)
+
+    def knobs(share: float, offset: float) -> PyTree:
+        shares = zeros + np.float32(np.log(share))
+        return {
+            "log_shares": shares,
+            "log_scales": zeros,
+            "offset": np.float32(offset),
+            "deviations": zeros,
+        }
+
+    epoch = itertools.islice(feed.epoch(np.random.default_rng(words)), 2)
+    batches = [data if rows is None else take(data, rows) for data, rows in epoch]
+    evaluate = jax.jit(lambda bound, *arguments: bound(*arguments)[0])
+
+    def estimate(knobs: PyTree) -> float:
+        keys = jax.random.split(derive_key(words, "grid"), len(batches))
+        return float(
+            np.mean([evaluate(bound, knobs, *pair) for pair in zip(keys, batches, strict=True)])
+        )
+
+    best = min(itertools.starmap(knobs, itertools.product(_SHARES, _OFFSETS)), key=estimate)
+    short = dataclasses.replace(feed, steps=min(feed.steps, _STEPS))
+    epochs = -(-_STEPS // short.steps)
+    optimizer = adam(0.05, epochs * short.steps)
+    best, _ = descend(
+        words, bound, best, short, optimizer, epochs, label="search", progress=progress
+    )
+    return objective.finish(_theta(direction, best))

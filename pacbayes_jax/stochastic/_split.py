@@ -1,0 +1,144 @@
+"""Priors learned on one part of the data, and finding the other part again."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from pacbayes_jax.stochastic._arguments import OPEN_UNIT, count, number
+from pacbayes_jax.stochastic._data import Batch, Data, Examples
+from pacbayes_jax.stochastic._descent import adam, choose_epochs, descend
+from pacbayes_jax.stochastic._feed import Feed
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, Split, checked_prior
+from pacbayes_jax.stochastic._keys import derive_seed, key_words
+from pacbayes_jax.stochastic._leaks import audit
+from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
+from pacbayes_jax.stochastic._objective import noisy_outputs
+from pacbayes_jax.stochastic._program import Apply
+from pacbayes_jax.stochastic._task import Task
+from pacbayes_jax.stochastic._trees import PyTree
+
+
+def _held_out(words: tuple[int, ...], seen: int, n: int) -> np.ndarray:
+    """Marks the positions that the prior does not see. It never looks at the data."""
+    # RandomState's stream is frozen, so a saved prior means the same split in every NumPy.
+    return np.random.RandomState(derive_seed(words, "split")).permutation(n) >= seen
+
+
+def _noisy_risk(
+    loss: Loss, apply: Apply, std: PyTree, mean: PyTree, key: jax.Array, batch: Batch
+) -> tuple[jax.Array, tuple[()]]:
+    outputs = noisy_outputs(key, apply, Gaussian(mean, std), batch[0])
+    if loss.surrogate is not None:
+        return loss.surrogate(outputs, batch[1]), ()
+    return jnp.mean(jax.vmap(loss)(outputs, batch[1])), ()
+
+
+def learn_prior(
+    key: jax.Array,
+    apply: Apply,
+    prior: Prior,
+    data: Data,
+    *,
+    fraction: float = 0.5,
+    epochs: int | None = None,
+    batch_size: int = 250,
+    optimizer: optax.GradientTransformation | None = None,
+    loss: Loss | LossFunction = zero_one,
+    progress: bool | None = None,
+) -> Prior:
+    """Trains a prior's mean, under its noise, on a random part of the data.
+
+    The result remembers the split. Give `fit` and `certify` the whole data in the same order:
+    the posterior trains on all of it, and the certificate counts the other part alone.
+
+    Args:
+        key: chooses the split, by position, and drives the training. Do not try several.
+        apply: ``apply(params, x)`` on one example.
+        prior: the weights to start from, and the scales to keep.
+        data: as for `fit`. A stream must give the same examples in the same order on each pass.
+        fraction: the share of the examples to spend on the prior.
+        epochs: passes over that share; by default 10, or as many as make 1,000 steps.
+        batch_size: the most examples in a step.
+        optimizer: any from Optax. It updates the weights themselves.
+        loss: the loss that will be certified.
+        progress: whether to show a bar; by default, only in a terminal or notebook.
+    """
+    words, prior = key_words(key), checked_prior(prior)
+    if prior.split is not None or np.any(prior.steps):
+        raise ValueError(
+            "prior has already been fitted to data. Start from a new pb.Gaussian.around(params)."
+        )
+    task = Task.of(apply, prior.mean, data, loss)
+    audit(task, prior)
+    task.check_slope(prior.mean)
+    n = task.examples.n
+    seen = round(n * number("fraction", fraction, OPEN_UNIT))
+    if not 0 < seen < n:
+        raise ValueError(f"fraction {fraction} of {n} examples leaves one of the two parts empty.")
+    mask = _held_out(words, seen, n)
+    own, other = task.examples.select(~mask), task.examples.select(mask)
+    if task.examples.source.arrays is None:
+        _check_order(task.examples)
+
+    feed = Feed.of(dataclasses.replace(task, examples=own), count("batch_size", batch_size))
+    epochs = choose_epochs(epochs, feed)
+    if optimizer is None:
+        steps = epochs * feed.steps
+        optimizer = adam(min(0.03, 0.2 / math.sqrt(steps)), steps)
+    objective = jax.tree_util.Partial(
+        functools.partial(_noisy_risk, task.loss), feed.model, prior.std
+    )
+    mean, _ = descend(
+        words, objective, prior.mean, feed, optimizer, epochs, label="prior", progress=progress
+    )
+    split = Split(words, own.n, other.n, own.digest, other.digest)
+    return checked_prior(dataclasses.replace(prior, mean=mean, split=split))
+
+
+def _check_order(examples: Examples) -> None:
+    if Examples.survey(examples.source).order != examples.order:
+        raise ValueError(
+            "data gave its examples in another order, or other examples, on a second pass. The "
+            "split is by position, so turn off shuffling and augmentation."
+        )
+
+
+def unseen(prior: Prior, examples: Examples, *, fresh: bool) -> Examples:
+    """Those of the examples that the prior has not seen. No row is ever dropped for its content.
+
+    Raises:
+        ValueError: if they cannot be told apart, and the user has not declared them all ``fresh``.
+    """
+    split = prior.split
+    if split is None or examples.digest == split.held_out_digest:
+        return examples
+    if examples.digest == split.seen_digest:
+        raise ValueError("data is the very part that the prior was trained on.")
+    whole = (int(split.seen_digest, 16) + int(split.held_out_digest, 16)) % 2**256
+    if int(examples.digest, 16) == whole:
+        part = examples.select(_held_out(split.key, split.seen, examples.n))
+        if part.digest != split.held_out_digest:
+            raise ValueError(
+                "data is the set that the prior was learned on, but in another order. The split is "
+                "by position: pass it in its original order, or pass the held-out part alone."
+            )
+        return part
+    if not fresh:
+        raise ValueError(
+            f"data ({examples.n:,} examples) is neither the set that the prior was learned on "
+            f"({split.seen + split.held_out:,}) nor its held-out part ({split.held_out:,}). If the "
+            "prior saw none of these examples, say so with fresh=True."
+        )
+    return examples
+
+
+def held_out_rows(prior: Prior) -> np.ndarray:
+    """The positions, in the data given to `learn_prior`, of the examples that it did not see."""
+    if (split := checked_prior(prior).split) is None:
+        raise ValueError("prior was not learned on data, so it holds no examples out.")
+    return np.flatnonzero(_held_out(split.key, split.seen, split.seen + split.held_out))

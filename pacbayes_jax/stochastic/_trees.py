@@ -1,0 +1,72 @@
+"""Naming, checking and fingerprinting the leaves of a pytree."""
+
+import hashlib
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+PyTree: TypeAlias = Any
+
+
+def named_leaves(tree: PyTree) -> dict[str, Any]:
+    """The leaves in order, by path, such as ``Dense_0/kernel``."""
+    pairs = jax.tree.leaves_with_path(tree)
+    named = {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in pairs}
+    if len(named) < len(pairs):  # Keys that hold slashes can collide; brackets cannot.
+        return {jax.tree_util.keystr(path): leaf for path, leaf in pairs}
+    return named
+
+
+def as_weights(name: str, tree: PyTree) -> PyTree:
+    """Turns each leaf into a floating-point array that is float32 or wider."""
+
+    def widen(path: str, leaf: Any) -> jax.Array:
+        dtype = np.dtype(float) if isinstance(leaf, float) else getattr(leaf, "dtype", None)
+        if dtype is None or not jnp.issubdtype(dtype, jnp.floating):
+            raise ValueError(
+                f"{name} must hold floating-point arrays only, but its leaf {path!r} is "
+                f"{type(leaf).__name__ if dtype is None else dtype}. Leave whatever is not a "
+                "weight inside `apply`, as the functions of `pb.models` do."
+            )
+        array = jnp.asarray(leaf)
+        return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+
+    leaves = [widen(path, leaf) for path, leaf in named_leaves(tree).items()]
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
+
+
+def check_finite(name: str, tree: PyTree) -> None:
+    """Raises if a concrete leaf holds a NaN or an infinity."""
+    for path, leaf in named_leaves(tree).items():
+        if not isinstance(leaf, jax.core.Tracer) and not np.isfinite(np.asarray(leaf)).all():
+            where = f" at {path!r}" if path else ""
+            raise ValueError(f"{name} must be finite, but holds NaN or infinity{where}.")
+
+
+def check_same_layout(name: str, tree: PyTree, other_name: str, other: PyTree) -> None:
+    """Raises unless two trees have the same structure and the same leaf shapes."""
+    ours, theirs = named_leaves(tree), named_leaves(other)
+    for path in ours | theirs:
+        shapes = [jnp.shape(side[path]) if path in side else "missing" for side in (ours, theirs)]
+        if shapes[0] != shapes[1]:
+            raise ValueError(
+                f"{name} and {other_name} do not match: the leaf {path!r} is {shapes[0]} in "
+                f"{name} and {shapes[1]} in {other_name}."
+            )
+    if jax.tree.structure(tree) != jax.tree.structure(other):  # type: ignore[operator]
+        raise ValueError(
+            f"{name} and {other_name} do not match: they hold their leaves in different "
+            f"containers, {jax.tree.structure(tree)} and {jax.tree.structure(other)}."
+        )
+
+
+def digest(tree: PyTree) -> str:
+    """The SHA-256 of the leaves' dtypes, shapes and values, in order."""
+    state = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        array = np.asarray(leaf)
+        state.update(f"{array.dtype.name}{array.shape}".encode())
+        state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return state.hexdigest()
