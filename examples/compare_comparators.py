@@ -1,7 +1,7 @@
 """Shows what each comparator loses against the binary kl, for a loss in [0, 1], over (risk, KL/n).
 
-All are valid certificates at n = 10,000 and δ = 0.05. A ratio below 1 comes from a smaller log term:
-Catoni's has none, and the Poisson bound's is the smaller one when the KL is small.
+All are valid certificates at n = 10,000 and δ = 0.05. A ratio below 1 comes from a smaller log
+term: Catoni's has none, and the Poisson bound's is the smaller one when the KL is small.
 """
 
 import argparse

@@ -40,7 +40,8 @@ def betting(
 
     It holds with probability 1 − δ, and is much tighter than `sampled_risk` when blocks are large
     and draws agree. Choose between the two before sampling. The root is raised by a bound on its
-    rounding error and then checked, so it is never below the exact one.
+    rounding error and then checked, so it is never below the exact one. Mapping it back to a
+    `loss_range` rounds to nearest.
 
     Args:
         means: along the last axis, the mean loss of each block of some full passes over the
