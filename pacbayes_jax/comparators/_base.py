@@ -163,7 +163,7 @@ def elementwise(
     def scalar(x: Array, y: Array, *parameters: Array) -> Array:
         rest = iter(parameters)
         filled = [functions[i] if i in functions else next(rest) for i in range(len(leaves))]
-        return formula(tree.unflatten(filled), x, y)
+        return formula(jax.tree.unflatten(tree, filled), x, y)
 
     return nan_unless(valid, _vectorize(scalar, arrays), *arrays)
 
@@ -198,12 +198,13 @@ def _expose(function: Partial, dtype: Any) -> Partial:
             )
         return value
 
-    converted, closure = jax.closure_convert(scalar, *[jnp.zeros((), dtype)] * 2)
-    # Integers have no gradient, so they may stay hidden.
-    hidden = {i: x for i, x in enumerate(closure) if not jnp.issubdtype(x.dtype, jnp.floating)}
-    exposed = {i: x for i, x in enumerate(closure) if i not in hidden}
+    # jax.closure_convert would leave integer and batched tracers behind, to leak out of the rule.
+    traced = jax.make_jaxpr(scalar)(*[jax.ShapeDtypeStruct((), dtype)] * 2)
+    program, constants = traced.jaxpr, traced.consts
+    tracers = {i: x for i, x in enumerate(constants) if isinstance(x, jax.core.Tracer)}
 
-    def call(exposed: dict[int, Array], x: Array, y: Array) -> Array:
-        return converted(x, y, *((hidden | exposed)[i] for i in range(len(closure))))
+    def call(tracers: dict[int, Array], x: Array, y: Array) -> Array:
+        closure = [tracers.get(i, constant) for i, constant in enumerate(constants)]
+        return jax.core.eval_jaxpr(program, closure, x, y)[0]
 
-    return Partial(call, exposed)
+    return Partial(call, tracers)

@@ -18,6 +18,7 @@ from pacbayes_jax.comparators._special import (
     divide,
     eps,
     expm1,
+    fraction,
     tiny,
     weighted_exp_remainder,
 )
@@ -68,10 +69,10 @@ def transfer(a: Array, b: Array, c: Array, answer: Answer) -> Equation:
         lost = -expm1(-u)
         moved = loser * lost
         value = weighted_exp_remainder(loser, -u) + divergence(gainer, gainer + moved, moved)
-        slope = divide(moved, (gainer + moved) / (gainer + loser), loser)
+        slope = divide(moved, fraction((gainer + moved), gainer + loser), loser)
         return value, slope, gainer / (gainer + moved) * (u * (1 - lost) / lost)
 
-    share = a / (a + b)
+    share = fraction(a, a + b)
     start = jnp.where(c == 0, 0, c / b + share * _head_start(c, 1 / a + 1 / b, share))
     return Equation(curve, lift * c, start, _START_ERROR, far=_saturation(c), answer=answer)
 

@@ -15,6 +15,7 @@ from pacbayes_jax.comparators._special import (
     divide,
     expm1,
     log1p,
+    log_ratio,
     times_exp,
 )
 
@@ -26,14 +27,12 @@ class Bernoulli(Family):
     convex = True
 
     def _cgf(self, t: Array, mean: Array) -> Array:
-        change = mean * expm1(jnp.minimum(t, 80))
-        mild = (change > -0.5) & (t < 80)
-        # Elsewhere take out the larger exponent, which keeps both terms in range.
-        top = lax.stop_gradient(jnp.where(mean == 0, 0, jnp.where(mean == 1, t, jnp.maximum(t, 0))))
-        rest = (1 - mean) * jnp.exp(jnp.minimum(-top, 80)) + mean * jnp.exp(
-            jnp.minimum(t - top, 80)
-        )
-        return jnp.where(mild, log1p(jnp.where(mild, change, 0)), top + jnp.log(rest))
+        # Where the term pe^t is all that counts, e^t may be out of range.
+        alone = (t + jnp.log(mean) > 40) | ((mean == 1) & (t < -40))
+        s = jnp.where(alone, 0, t)
+        change = _times_expm1(mean, s)
+        total = jnp.where(change > -0.5, 1 + change, 1 - mean + mean * jnp.exp(jnp.minimum(s, 0)))
+        return jnp.where(alone, t + jnp.log(jnp.where(alone, mean, 1)), log_ratio(total, 1, change))
 
     def _value(self, q: Array, p: Array) -> Array:
         return divergence(q, p, p - q) + divergence(1 - q, 1 - p, q - p)
@@ -186,7 +185,7 @@ class NegativeBinomial(Family):
 
 def _times_expm1(x: Array, t: Array) -> Array:
     """x (e^t − 1), even where e^t alone would overflow."""
-    half = jnp.minimum(expm1(t / 2), jnp.finfo(t.dtype).max)
+    half = expm1(jnp.minimum(t / 2, math.log(jnp.finfo(t.dtype).max) - 0.1))
     return x * half * (half + 2)
 
 

@@ -43,7 +43,7 @@ def invert(
 
     >>> from pacbayes_jax.comparators import gamma
     >>> print(f"{invert(gamma(5), 1.0, 0.1):.4f} {invert(gamma(5), 1.0, 0.1, 'lower'):.4f}")
-    1.2299 0.8241
+    1.2299 0.8240
     """
     if not isinstance(comparator, Comparator):
         raise TypeError(

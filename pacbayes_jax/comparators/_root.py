@@ -54,18 +54,26 @@ def _root_jvp(solver: Any, pose: Any, inputs: Any, tangents: Any) -> Any:
         largest = jnp.finfo(u.dtype).max
         return jnp.where(jnp.isinf(answer), 0, jnp.clip(partial, -largest, largest))
 
-    *du, du_dc = (partial / slope for partial in jax.tree.leaves(jax.grad(shortfall)(inputs)))
+    *du, du_dc = (
+        partial / slope for partial in _float_leaves(jax.grad(shortfall, allow_int=True)(inputs))
+    )
     du = [jnp.where(follows_q, 0, partial) for partial in du] + [jnp.where(flat, 1 / eps(u), du_dc)]
     du = [finite(jnp.where(pinned, 0, partial)) for partial in du]
 
-    at_fixed_u, through_u = jax.grad(lambda x, u: pose(*x).answer(u), (0, 1))(inputs, u)
-    *direct, direct_q, direct_c = jax.tree.leaves(at_fixed_u)
+    at_fixed_u, through_u = jax.grad(lambda x, u: pose(*x).answer(u), (0, 1), allow_int=True)(
+        inputs, u
+    )
+    *direct, direct_q, direct_c = _float_leaves(at_fixed_u)
     direct += [jnp.where(flat, 1, direct_q), direct_c]
     danswer = [finite(finite(a) + finite(through_u) * b) for a, b in zip(direct, du, strict=True)]
 
     def in_direction(partials: list[Array]) -> Array:
-        pairs = zip(partials, jax.tree.leaves(tangents), strict=True)
+        pairs = zip(partials, _float_leaves(tangents), strict=True)
         terms = (jnp.sum(a * b) for a, b in pairs if not isinstance(b, SymbolicZero))
         return sum(terms, jnp.zeros_like(u)).astype(u.dtype)
 
     return (answer, u), (in_direction(danswer), in_direction(du))
+
+
+def _float_leaves(derivatives: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(derivatives) if leaf.dtype != jax.dtypes.float0]

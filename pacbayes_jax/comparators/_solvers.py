@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pacbayes_jax.comparators._special import bits, eps, tiny
+from pacbayes_jax.comparators._special import bits, eps, fraction, tiny
 
 
 class Equation(NamedTuple):
@@ -46,8 +46,8 @@ def newton(equation: Equation) -> Array:
 
     def step(u: Array, *_: Any) -> tuple[Array, Array]:
         value, slope, bend = equation.curve(u)
-        linear = (value - equation.level) / (slope * (u - equation.near))
-        return value, 2 * linear / (1 + jnp.sqrt(1 - 2 * linear * bend))
+        linear = 2 * ((value - equation.level) / (slope * (u - equation.near)))
+        return value, fraction(linear, 1 + jnp.sqrt(1 - linear * bend))
 
     if equation.start_error is None:
         return _bracketed(equation, step)
@@ -95,7 +95,7 @@ class _Bracket(NamedTuple):
     trial: Array
     previous: _Point
     overshoot: Array  # In ranks. It grows while the trials stay on one side of the root.
-    count: Array
+    steps: Array
 
 
 def _bracketed(equation: Equation, step: Callable[..., tuple[Array, Array]]) -> Array:
@@ -123,14 +123,14 @@ def _bracketed(equation: Equation, step: Callable[..., tuple[Array, Array]]) -> 
         proposal = u - (u - near) * change
         trial = _rank(proposal) + jnp.where(inside, overshoot, -overshoot)
         usable = jnp.isfinite(proposal) & (low < trial) & (trial < high)
-        usable &= (state.count < _FREE_STEPS) | (state.count % 2 == 0)
+        usable &= (state.steps < _FREE_STEPS) | (state.steps % 2 == 0)
         trial = jnp.where(usable, trial, (low >> 1) + (high >> 1) + (low & high & 1))
         # Approach an infinite end by growing strides: formulas tend to overflow out there.
-        stride = near + jnp.maximum(u - near, tiny(u)) * jnp.exp2(2 * state.count.astype(dtype) + 4)
+        stride = near + jnp.maximum(u - near, tiny(u)) * jnp.exp2(2 * state.steps.astype(dtype) + 4)
         unbounded = _unrank(high, dtype) == jnp.inf
         trial = jnp.where(unbounded, jnp.clip(_rank(stride), low + 1, trial), trial)
         high_is_nan = jnp.where(inside, state.high_is_nan, jnp.isnan(value))
-        return _Bracket(low, high, high_is_nan, trial, _Point(u, value), overshoot, state.count + 1)
+        return _Bracket(low, high, high_is_nan, trial, _Point(u, value), overshoot, state.steps + 1)
 
     low = _rank(near)
     high = jnp.where((equation.start > near) & (equation.start < far), _rank(far), low)
@@ -148,7 +148,8 @@ def _bracketed(equation: Equation, step: Callable[..., tuple[Array, Array]]) -> 
 def _unless_at_an_end(equation: Equation, u: Array) -> Array:
     u = jnp.where(equation.start <= equation.near, equation.near, jnp.minimum(u, equation.far))
     u = jnp.where(equation.start >= equation.far, equation.far, u)
-    return jnp.where(jnp.isnan(equation.start), jnp.nan, u)
+    # XLA never duplicates a division, so this also keeps it from solving again for each use of u.
+    return u / jnp.where(jnp.isnan(equation.start), jnp.nan, jnp.ones_like(u))
 
 
 def _rank(x: Array) -> Array:

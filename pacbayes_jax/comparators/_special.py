@@ -33,6 +33,11 @@ def divide(a: Any, b: Array, otherwise: Any) -> Array:
     return jnp.where(b == 0, otherwise, a / jnp.where(b == 0, 1, b))
 
 
+def fraction(part: Array, whole: Array) -> Array:
+    """part / whole ≤ 1. XLA's CPU backend fuses a shared quotient only behind a cheap operation."""
+    return jnp.minimum(part / whole, 1)
+
+
 def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
@@ -59,7 +64,7 @@ expm1.defjvps(lambda dx, _, x: dx * jnp.exp(x))
 @jax.custom_jvp
 def weighted_exp_remainder(weight: Array, x: Array) -> Array:
     """weight · (e^x − 1 − x), even where x² alone would underflow."""
-    direct = jnp.exp(x) - (1 + jnp.minimum(x, jnp.finfo(x.dtype).max))
+    direct = expm1(x) - jnp.minimum(x, jnp.finfo(x.dtype).max)
     return jnp.where(abs(x) < 1, weight * x * _exp_series(x), weight * direct)
 
 
@@ -94,8 +99,9 @@ def _log_parts(a: Array, b: Array, difference: Array) -> tuple[Array, Array, Arr
     top = lax.bitcast_convert_type(a_bits - (k << width) - shift, a.dtype)
     bottom = lax.bitcast_convert_type(b_bits - shift, a.dtype)
     close = k == 0
-    s = jnp.where(close, difference, top - bottom) / jnp.where(close, b, bottom)
-    s = jnp.where(close & (b < tiny(b)), 0, s / (2 + s))
+    given = close & (difference != 0) & (b != 0)  # A subnormal difference has been flushed to 0.
+    change = fraction(jnp.where(given, difference, top - bottom), jnp.where(given, b, bottom))
+    s = fraction(change, 2 + change)
     terms = 11 if a.dtype.itemsize == 8 else 5
     tail = s * s * _polynomial([2 / (2 * j + 3) for j in range(terms)], s * s)
     return k.astype(jnp.int32).astype(a.dtype) * math.log(2) + (2 * s + s * tail), close, s, tail

@@ -1,0 +1,80 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.special import lambertw
+
+from pacbayes_jax import comparators as pc
+from tests.comparators.reference import CASES, gradient, inverse, padded
+
+BY_NAME = {case.name: case for case in CASES}
+
+
+def test_capped_inverses_have_their_closed_forms():
+    q, c = np.array([0.01, 0.5, 2]), 0.1
+    gamma = q * np.exp(1 + lambertw((c * 4 / (5 * q) - 1) / math.e).real)
+    np.testing.assert_allclose(inverse(BY_NAME["capped_gamma"], q, c), gamma, rtol=1e-13)
+    inverse_gaussian = inverse(BY_NAME["capped_inverse_gaussian"], q, c)
+    np.testing.assert_allclose(inverse_gaussian, q + 4 * np.sqrt(q * c), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("capped_gamma", 0),
+        ("capped_inverse_gaussian", 0),
+        ("capped_negative_binomial", 0.1 * 4 / (3 * math.log(1 + 4 / 3))),
+        ("second_moment", math.sqrt(-4 * math.expm1(-0.1))),
+    ],
+)
+def test_inverse_at_zero_risk(name, expected):
+    assert inverse(BY_NAME[name], 0, 0.1)[0] == pytest.approx(expected, rel=1e-14, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "ceiling", "slope"), [("capped_gamma", 4, 1), ("second_moment", 2, 0.25)]
+)
+def test_inverse_is_clipped_at_the_ceiling(name, ceiling, slope):
+    q, c = [1.9, 10, 10], [1e3, 0.1, 0]
+    np.testing.assert_array_equal(inverse(BY_NAME[name], q, c), ceiling)
+    np.testing.assert_array_equal(gradient(BY_NAME[name], q, c).T, [[0, 0, slope]] * 3)
+
+
+@pytest.mark.parametrize("family", ["gamma", "inverse_gaussian", "negative_binomial"])
+def test_capped_is_convex_and_below_its_family(family):
+    capped = BY_NAME[f"capped_{family}"].comparator
+    q, p = np.sort(np.random.default_rng(0).uniform(0, 4, (2, 512)), axis=0)
+    value = padded(capped, q, p)
+    assert np.all(value <= padded(BY_NAME[family].comparator, q, p))
+    middle = padded(capped, (q + q[::-1]) / 2, (p + p[::-1]) / 2)
+    assert np.all(middle <= (value + value[::-1]) / 2)
+
+
+@pytest.mark.parametrize(
+    ("comparator", "side", "end"),
+    [
+        (pc.catoni(1), "upper", 1),
+        (pc.catoni(0), "upper", 1),
+        (pc.catoni(-1), "lower", 0),
+        (pc.difference(-1), "upper", np.inf),
+        (pc.difference(1), "lower", -np.inf),
+        (pc.second_moment(1), "lower", 0),
+    ],
+)
+def test_the_uninformative_side_gives_the_end_of_the_domain(comparator, side, end):
+    np.testing.assert_array_equal(pc.invert(comparator, 0.3, [0, 0.1], side), end)
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="needs no cap"):
+        pc.capped(pc.gaussian(1), 2)
+    with pytest.raises(TypeError, match="family must be a Family"):
+        pc.chernoff(pc.difference(1), -1)
+    with pytest.raises(ValueError, match="gamma must lie in"):
+        pc.catoni(np.nan)
+    with pytest.raises(TypeError, match="comparator must be a Comparator"):
+        pc.invert(pc.bernoulli, 0.1, 0.1)
+    with pytest.raises(ValueError, match="side must be"):
+        pc.invert(pc.bernoulli(), 0.1, 0.1, side="above")
+    with pytest.raises(ValueError, match="method must be"):
+        pc.invert(pc.bernoulli(), 0.1, 0.1, method="secant")
