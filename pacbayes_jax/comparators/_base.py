@@ -160,7 +160,10 @@ def elementwise(
         if isinstance(leaf, Partial)
     }
 
-    def scalar(x: Array, y: Array, *parameters: Array) -> Array:
+    def scalar(*values: Array) -> Array:
+        # Multiplying by 1 puts all on one mesh. Mixed meshes can break JAX's gradient under vmap.
+        one = math.prod(map(jnp.ones_like, values))
+        x, y, *parameters = (value * one for value in values)
         rest = iter(parameters)
         filled = [functions[i] if i in functions else next(rest) for i in range(len(leaves))]
         return formula(jax.tree.unflatten(tree, filled), x, y)

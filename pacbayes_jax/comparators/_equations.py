@@ -30,9 +30,8 @@ _START_ERROR = 0.01
 
 def parabola(c: Array, answer: Answer) -> Equation:
     """u²/2 = c."""
-    return Equation(
-        lambda u: (u * (u / 2), u, 1), c, math.sqrt(2) * jnp.sqrt(c), 0.0, answer=answer
-    )
+    exact = math.sqrt(2) * jnp.sqrt(c)
+    return Equation(lambda u: (u * (u / 2), u, 1), c, exact, 0.0, answer=answer)
 
 
 def growth(a: Array, c: Array, answer: Answer) -> Equation:
@@ -62,14 +61,14 @@ def decay(b: Array, c: Array, answer: Answer) -> Equation:
 
 def transfer(a: Array, b: Array, c: Array, answer: Answer) -> Equation:
     """`decay` of a mass b plus `growth` of a mass a by what b loses. For a + b = 1 this is kl."""
-    lift = _lift(c, a + b)
+    lift = eps(c) ** -2  # As `_lift`, but a constant saves a third of the time of a gradient.
 
     def curve(u: Array) -> tuple[Array, Array, Array]:
         gainer, loser = lift * a, lift * b
         lost = -expm1(-u)
         moved = loser * lost
         value = weighted_exp_remainder(loser, -u) + divergence(gainer, gainer + moved, moved)
-        slope = divide(moved, fraction((gainer + moved), gainer + loser), loser)
+        slope = divide(moved, fraction(gainer + moved, gainer + loser), loser)
         return value, slope, gainer / (gainer + moved) * (u * (1 - lost) / lost)
 
     share = fraction(a, a + b)
@@ -89,9 +88,8 @@ def _head_start(c: Array, curvature: Array, share: Any) -> Array:
 def _lift(c: Array, mass: Array) -> Array:
     """A power of two that multiplies both sides, so that the residual for a tiny c is normal."""
     lift = eps(c) ** -2
-    return jnp.where(
-        (c < tiny(c) * lift) & (mass < eps(c) / tiny(c) / lift), lift, jnp.ones_like(c)
-    )
+    needed, has_room = c < tiny(c) * lift, mass < eps(c) / tiny(c) / lift
+    return jnp.where(needed & has_room, lift, jnp.ones_like(c))
 
 
 def _saturation(c: Array) -> float:

@@ -125,7 +125,8 @@ def log_ratio(a: Any, b: Any, difference: Any = None) -> Array:
     Pass `difference` if a − b is known more accurately than the rounded a and b give it.
     """
     dtype = jnp.result_type(a, b, float)
-    a, b = jnp.broadcast_arrays(jnp.asarray(a, dtype), jnp.asarray(b, dtype))
+    shape = jnp.broadcast_shapes(jnp.shape(a), jnp.shape(b))
+    a, b = (jnp.broadcast_to(jnp.asarray(x, dtype), shape) for x in (a, b))
     finite = _finite_log_ratio(a, b, a - b if difference is None else difference)
     above = jnp.where((a == jnp.inf) | (b == 0), jnp.inf, 0)
     below = jnp.where((b == jnp.inf) | (a == 0), jnp.inf, 0)

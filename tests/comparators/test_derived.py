@@ -1,5 +1,6 @@
 import math
 
+import jax
 import numpy as np
 import pytest
 from scipy.special import lambertw
@@ -78,3 +79,10 @@ def test_bad_arguments():
         pc.invert(pc.bernoulli(), 0.1, 0.1, side="above")
     with pytest.raises(ValueError, match="method must be"):
         pc.invert(pc.bernoulli(), 0.1, 0.1, method="secant")
+
+
+def test_gradient_on_an_explicit_mesh():
+    with jax.set_mesh(jax.make_mesh((1,), ("data",))):
+        q = jax.device_put(np.full(4, 0.2, "float32"), jax.P("data"))
+        slope = jax.jit(jax.grad(lambda t, q: pc.invert(pc.catoni(t), q, 0.1).mean()))(-0.75, q)
+    assert float(slope) == pytest.approx(gradient(BY_NAME["catoni"], 0.2, 0.1)[2, 0], rel=1e-5)
