@@ -23,10 +23,10 @@ def transformed(name):
     return jax.jit(jax.vmap(jax.value_and_grad(lambda row: CASES[name].bound(*row))))
 
 
-def run(name, rows, dtype=np.float64):
+def run(name, rows):
     """Values and gradients through jit, vmap and grad, on one shape so as to compile once."""
     with jax.enable_x64(True):
-        values, gradients = transformed(name)(np.resize(rows, (BATCH, 4)).astype(dtype))
+        values, gradients = transformed(name)(np.resize(rows, (BATCH, 4)).astype(float))
     return np.asarray(values)[: len(rows)], np.asarray(gradients)[: len(rows)]
 
 
