@@ -29,8 +29,8 @@ def _parser() -> argparse.ArgumentParser:
         "verify",
         help="redo a saved certificate's arithmetic",
         epilog=(
-            f"Exit status: {VALID} if it holds, {INVALID} if it was altered or does not follow from "
-            f"its evidence, 2 for a mistake in the command, {UNREADABLE} if it cannot be read."
+            f"Exit status: {VALID} if it holds, {INVALID} if it was altered or does not follow "
+            f"from its evidence, 2 for a wrong command, {UNREADABLE} if it cannot be read."
         ),
     )
     verify.add_argument("file", help="a file written by Certificate.save")

@@ -11,7 +11,7 @@ from pacbayes_jax.certificates._evidence import Evidence, HeldOut, Range
 from pacbayes_jax.certificates._float64 import on_host
 from pacbayes_jax.stochastic import _grid
 from pacbayes_jax.stochastic._arguments import count, failure_probability
-from pacbayes_jax.stochastic._gaussian import Split
+from pacbayes_jax.stochastic._positions import Split
 from pacbayes_jax.stochastic._storage import PathLike, VerificationError
 
 _KIND = "pacbayes-jax certificate"

@@ -49,8 +49,8 @@ def _predictor(certificate: "Certificate") -> str:
     match certificate.evidence:
         case Sampled():
             return (
-                "This is about the randomised predictor, which draws new weights from the posterior "
-                "for each prediction. It does not cover the network with the mean weights."
+                "This is about the randomised predictor, which draws new weights from the "
+                "posterior for each prediction. It does not cover the network with the mean weights."
             )
         case Draws(vote_risk=None, risks=(_,)):
             return "This is about the one network that was drawn, not the posterior or its mean."

@@ -107,8 +107,8 @@ def descend(
             history.append(np.mean(jax.device_get(metrics), axis=0, dtype=np.float64).tolist())
             if math.isnan(history[-1][0]):
                 raise ValueError(
-                    f"training gave NaN in epoch {epoch + 1}: the loss left its range, or the model "
-                    "or its gradient is not finite. Check the loss, or lower the learning rate."
+                    f"training gave NaN in epoch {epoch + 1}: the loss left its range, or the "
+                    "model or its gradient is not finite. Check the loss, or lower the step size."
                 )
             bar.set_postfix(objective=f"{history[-1][0]:.4f}", refresh=False)
             if checkpoint is not None:

@@ -24,7 +24,7 @@ _RESIDENT_BYTES = 2**31
 
 @dataclasses.dataclass(frozen=True)
 class Feed:
-    """``steps`` batches of one size for each epoch, and the part of the model that is left to apply to them.
+    """``steps`` batches of one size for each epoch, and what is left of the model for them.
 
     Arrays of up to 2 GiB stay on the device, with a frozen backbone already applied. Larger ones,
     memory maps and streams are read batch by batch.

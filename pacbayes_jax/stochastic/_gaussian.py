@@ -10,6 +10,7 @@ import numpy as np
 
 from pacbayes_jax.comparators._special import exp_remainder, log_ratio
 from pacbayes_jax.stochastic import _grid
+from pacbayes_jax.stochastic._positions import Split
 from pacbayes_jax.stochastic._trees import (
     PyTree,
     as_weights,
@@ -57,25 +58,6 @@ class Gaussian:
     def __repr__(self) -> str:
         sizes = [np.size(leaf) for leaf in jax.tree.leaves(self.mean)]
         return f"{type(self).__name__}({sum(sizes):,} weights in {len(sizes)} leaves)"
-
-
-@dataclasses.dataclass(frozen=True)
-class Split:
-    """Which examples a prior was trained on.
-
-    Attributes:
-        key: the words of the key that chose the positions.
-        seen: how many examples the prior saw.
-        held_out: how many it did not see.
-        seen_digest: an order-independent digest of the first part.
-        held_out_digest: the same for the second.
-    """
-
-    key: tuple[int, ...]
-    seen: int
-    held_out: int
-    seen_digest: str
-    held_out_digest: str
 
 
 def _std_on_grid(prior: "Prior") -> PyTree:

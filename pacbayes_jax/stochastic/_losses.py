@@ -125,9 +125,9 @@ def _log_likelihood(scores: jax.Array, truth: jax.Array) -> jax.Array:
 
 
 def smooth_error(
-    outputs: jax.Array, labels: jax.Array, *, temperature: float = 0.2, power: float = 0.3
+    outputs: jax.Array, labels: jax.Array, *, temperature: float = 0.2, power: float = 0.5
 ) -> jax.Array:
-    """The default surrogate of the 0-1 loss: the batch's mean of 1 − p(label)^0.3.
+    """The default surrogate of the 0-1 loss: the batch's mean of 1 − p(label)^power.
 
     p is a softmax whose temperature follows the batch's typical margin, so that, like the 0-1
     loss, it cannot be lowered by scaling the scores. The power keeps some gradient on examples

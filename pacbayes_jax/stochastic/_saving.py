@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, Split, checked_pair, checked_prior
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_pair, checked_prior
+from pacbayes_jax.stochastic._positions import Split
 from pacbayes_jax.stochastic._storage import FileError, PathLike, read_arrays, write_arrays
 from pacbayes_jax.stochastic._trees import PyTree, check_same_layout, named_leaves
 

@@ -13,20 +13,15 @@ from pacbayes_jax.stochastic._arguments import OPEN_UNIT, count, number
 from pacbayes_jax.stochastic._data import Batch, Data, Examples
 from pacbayes_jax.stochastic._descent import adam, choose_epochs, descend
 from pacbayes_jax.stochastic._feed import Feed
-from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, Split, checked_prior
-from pacbayes_jax.stochastic._keys import derive_seed, key_words
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
+from pacbayes_jax.stochastic._keys import key_words
 from pacbayes_jax.stochastic._leaks import audit
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._objective import noisy_outputs
+from pacbayes_jax.stochastic._positions import Split, held_out_mask
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._task import Task
 from pacbayes_jax.stochastic._trees import PyTree
-
-
-def _held_out(words: tuple[int, ...], seen: int, n: int) -> np.ndarray:
-    """Marks the positions that the prior does not see. It never looks at the data."""
-    # RandomState's stream is frozen, so a saved prior means the same split in every NumPy.
-    return np.random.RandomState(derive_seed(words, "split")).permutation(n) >= seen
 
 
 def _noisy_risk(
@@ -80,7 +75,7 @@ def learn_prior(
     seen = round(n * number("fraction", fraction, OPEN_UNIT))
     if not 0 < seen < n:
         raise ValueError(f"fraction {fraction} of {n} examples leaves one of the two parts empty.")
-    mask = _held_out(words, seen, n)
+    mask = held_out_mask(words, seen, n)
     own, other = task.examples.select(~mask), task.examples.select(mask)
     if task.examples.source.arrays is None:
         _check_order(task.examples)
@@ -121,7 +116,7 @@ def unseen(prior: Prior, examples: Examples, *, fresh: bool) -> Examples:
         raise ValueError("data is the very part that the prior was trained on.")
     whole = (int(split.seen_digest, 16) + int(split.held_out_digest, 16)) % 2**256
     if int(examples.digest, 16) == whole:
-        part = examples.select(_held_out(split.key, split.seen, examples.n))
+        part = examples.select(held_out_mask(split.key, split.seen, examples.n))
         if part.digest != split.held_out_digest:
             raise ValueError(
                 "data is the set that the prior was learned on, but in another order. The split is "
@@ -135,10 +130,3 @@ def unseen(prior: Prior, examples: Examples, *, fresh: bool) -> Examples:
             "prior saw none of these examples, say so with fresh=True."
         )
     return examples
-
-
-def held_out_rows(prior: Prior) -> np.ndarray:
-    """The positions, in the data given to `learn_prior`, of the examples that it did not see."""
-    if (split := checked_prior(prior).split) is None:
-        raise ValueError("prior was not learned on data, so it holds no examples out.")
-    return np.flatnonzero(_held_out(split.key, split.seen, split.seen + split.held_out))

@@ -1,0 +1,150 @@
+"""Saving, verifying from the command line, and rechecking."""
+
+import dataclasses
+import functools
+import json
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import pytest
+
+import pacbayes_jax as pb
+from pacbayes_jax import cli
+from pacbayes_jax.stochastic._storage import seal
+from tests.problems import KEY, blob_pair, blobs, linear, zeros
+
+X, Y = DATA = blobs()
+POSTERIOR, PRIOR = blob_pair()
+UNBOUNDED = pb.losses.Loss(lambda scores, y: 50 + scores[y] ** 2, range=(0, jnp.inf))
+
+
+@functools.cache
+def made(kind):
+    """A certificate, and the arguments that recheck it."""
+    case = {"weights": POSTERIOR, "prior": PRIOR}
+    if kind == "held out":
+        return pb.certify_test_set(linear, POSTERIOR.mean, DATA), {"weights": POSTERIOR.mean}
+    if kind == "learned":
+        case["prior"] = pb.learn_prior(KEY, linear, PRIOR, DATA, epochs=2)
+    arguments = KEY, linear, POSTERIOR, case["prior"], DATA
+    if kind == "infinite":
+        family = pb.comparators.inverse_gaussian(0.1)
+        drawn = pb.certify_draws(*arguments, loss=UNBOUNDED, family=family, draws=2)
+        return drawn.certificate, {**case, "loss": UNBOUNDED}
+    if kind == "vote":
+        return pb.certify_draws(*arguments, draws=3, vote=True).certificate, case
+    options = {"block_size": 64} if kind == "betting" else {"candidates": 10**30}
+    return pb.certify(*arguments, **options), case
+
+
+@pytest.fixture
+def path(tmp_path):
+    made("posterior")[0].save(tmp_path / "certificate.json")
+    return tmp_path / "certificate.json"
+
+
+@pytest.mark.parametrize(
+    "kind", ["posterior", "betting", "learned", "vote", "infinite", "held out"]
+)
+def test_every_kind_saves_verifies_and_rechecks(kind, path, capsys):
+    certificate, case = made(kind)
+    certificate.save(path)
+    assert pb.Certificate.load(path) == certificate
+    assert json.loads(path.read_text())["assumptions"] == certificate.assumptions
+    assert cli.main(["verify", str(path), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["status"] == "valid"
+    assert pb.recheck(pb.Certificate.load(path), linear, data=DATA, **case) == certificate
+
+
+def test_the_command_says_what_it_did_not_check(path):
+    program = "import sys; from pacbayes_jax.cli import main; sys.exit(main())"
+    run = subprocess.run(
+        [sys.executable, "-c", program, "verify", path], capture_output=True, text=True
+    )
+    assert run.returncode == 0
+    assert run.stdout.startswith(str(made("posterior")[0]))
+    assert "Not checked:" in run.stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_an_editor_has_saved_again(path, encoding):
+    text = json.dumps(json.loads(path.read_text()), indent="\t", sort_keys=True)
+    path.write_text(text.replace(": 0.0,", ": 0,"), encoding, newline="\r\n")
+    assert str(pb.Certificate.load(path)) == str(made("posterior")[0])
+
+
+@pytest.mark.parametrize(
+    ("damage", "status", "message"),
+    [
+        (lambda text: text[:-40], 3, "truncated"),
+        (lambda text: "", 3, "truncated"),
+        (lambda text: "[1]", 3, "is not a"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), 3, "newer release"),
+        (lambda text: text.replace("jax certificate", "jax posterior"), 3, "holds a"),
+        (lambda text: "[" * 10**6, 3, "nested too deeply"),
+        (lambda text: text + " " * 2**23, 3, "too large"),
+        (lambda text: text.replace('"n": 600', '"n": 900'), 1, "altered"),
+    ],
+)
+def test_damaged_files(path, damage, status, message, capsys):
+    path.write_text(damage(path.read_text()))
+    assert cli.main(["verify", str(path)]) == status
+    assert message in capsys.readouterr().err
+
+
+def test_a_missing_file(tmp_path, capsys):
+    assert cli.main(["verify", "--json", str(tmp_path / "nothing")]) == 3
+    assert json.loads(capsys.readouterr().out)["status"] == "unreadable"
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "status"),
+    [
+        ("risk_bound", 0.01, 1),
+        ("risk_bound", "NaN", 1),
+        ("n", 6000, 1),
+        ("delta", 0.001, 1),
+        ("candidates", 1, 1),
+        ("evidence.kl", 0.0, 1),
+        ("evidence.mean", -1.0, 1),
+        ("evidence.block_size", 0, 1),
+        ("evidence.blocks", [[1, 0.0, 5]], 1),
+        ("record.prior.steps", [5, 9], 1),
+        ("record.prior.steps", [], 1),
+        ("record.prior", None, 1),
+        ("record.loss_range", [1, 0], 1),
+        ("evidence", {}, 3),
+        ("n", "many", 3),
+    ],
+)
+def test_edits_with_a_fresh_checksum(path, field, value, status):
+    content = json.loads(path.read_text())
+    kind, _, _ = (content.pop(name) for name in ("format", "version", "sha256"))
+    *parents, last = field.split(".")
+    functools.reduce(dict.get, parents, content)[last] = value
+    path.write_text(json.dumps(seal(kind, content)))
+    assert cli.main(["verify", str(path)]) == status
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weights": blob_pair(std=0.2)[0]}, "other weights"),
+        ({"prior": pb.Gaussian.around(zeros(), std=0.6)}, "another prior"),
+        ({"data": blobs(seed=1)}, "other data"),
+        ({"loss": pb.losses.brier}, "another loss"),
+        ({"apply": lambda p, x: linear(p, x + 0.5 * x[::-1])}, "measuring again"),
+    ],
+)
+def test_recheck_names_what_differs(change, message):
+    certificate, case = made("posterior")
+    with pytest.raises(pb.VerificationError, match=message):
+        pb.recheck(certificate, **{"apply": linear, "data": DATA, **case, **change})
+
+
+def test_recheck_accepts_another_order_but_not_another_number():
+    certificate, case = made("posterior")
+    assert pb.recheck(certificate, linear, data=(X[::-1], Y[::-1]), **case).n == 600
+    with pytest.raises(pb.VerificationError, match="risk_bound"):
+        pb.recheck(dataclasses.replace(certificate, risk_bound=0.01), linear, data=DATA, **case)

@@ -1,0 +1,86 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import linen as nn
+
+import pacbayes_jax as pb
+from tests.problems import KEY, blobs, coin_flips, dot
+
+X, Y = DATA = blobs(n=2000)
+
+
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, x, train=False):
+        x = nn.BatchNorm(use_running_average=not train, name="norm")(nn.Dense(16, name="body")(x))
+        return nn.Dense(3, name="head")(nn.relu(x))
+
+
+@pytest.fixture(scope="module")
+def models():
+    start = Net().init(KEY, X)
+
+    def loss(params, statistics):
+        outputs, moved = Net().apply(
+            {**statistics, "params": params}, X, True, mutable="batch_stats"
+        )
+        return optax.softmax_cross_entropy_with_integer_labels(outputs, Y).mean(), moved
+
+    @jax.jit
+    def step(params, statistics):
+        grads, statistics = jax.grad(loss, has_aux=True)(params, statistics)
+        return jax.tree.map(lambda w, g: w - 0.3 * g, params, grads), statistics
+
+    params, statistics = start["params"], {"batch_stats": start["batch_stats"]}
+    for _ in range(100):
+        params, statistics = step(params, statistics)
+    return [pb.models.from_linen(Net(), v) for v in (start, {**statistics, "params": params})]
+
+
+def test_the_search_certifies_a_trained_network_and_epochs_help(models):
+    searched = pb.certify_trained(KEY, *models, DATA)
+    refined = pb.certify_trained(KEY, *models, DATA, epochs=30, slack=0.003)
+    assert refined.certificate.risk_bound < searched.certificate.risk_bound < 0.25
+    x, y = blobs(n=5000, seed=1)
+    error = np.mean(pb.predict(KEY, searched.apply, searched.posterior, x).argmax(1) != y)
+    assert error < searched.certificate.risk_bound
+
+
+def test_frozen_leaves_and_statistics_come_from_the_start(models):
+    result = pb.certify_trained(KEY, *models, DATA, only="head", origin="a checkpoint")
+    variables = result.apply.restore(result.posterior.mean)
+    assert set(result.posterior.mean) == {"head/bias", "head/kernel"}
+    np.testing.assert_array_equal(
+        variables["params"]["body"]["kernel"], models[0][1]["body"]["kernel"]
+    )
+    np.testing.assert_array_equal(variables["batch_stats"]["norm"]["mean"], 0)
+
+
+def test_memorised_coin_flips_are_vacuous():
+    data, memorised = coin_flips()
+    certificate = pb.certify_trained(KEY, (dot, jnp.zeros(400)), (dot, memorised), data).certificate
+    assert certificate.risk_bound > 0.5
+    assert certificate.vacuous
+
+
+def test_a_vacuous_report_blames_the_kl_and_advises():
+    data, memorised = coin_flips()
+    prior = pb.Gaussian.around(jnp.zeros(400), std=1e-3)
+    report = " ".join(str(pb.certify(KEY, dot, pb.Gaussian(memorised, 1e-3), prior, data)).split())
+    assert "VACUOUS" in report
+    assert "largest term is KL" in report
+    assert "learn_prior" in report
+
+
+def test_mistakes_are_caught_before_the_search(models):
+    start, trained = models
+    with pytest.raises(ValueError, match="batch statistics"):
+        pb.certify_trained(KEY, trained, start, DATA)
+    with pytest.raises(ValueError, match="same weights"):
+        pb.certify_trained(KEY, trained, trained, DATA, origin="a checkpoint")
+    with pytest.raises(ValueError, match="trained must be a pair"):
+        pb.certify_trained(KEY, start, trained[1], DATA)
+    with pytest.raises(TypeError, match="pases"):
+        pb.certify_trained(KEY, start, trained, DATA, pases=3)

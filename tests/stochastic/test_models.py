@@ -1,0 +1,157 @@
+"""Unmodified modules go through the same calls, and come back."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen as nn
+
+import pacbayes_jax as pb
+from tests.problems import KEY, blobs
+
+RANDOM = np.random.default_rng(0)
+LABELS = RANDOM.integers(2, size=400)
+IMAGES = (RANDOM.normal(size=(400, 4, 4, 1)) + 2 * LABELS[:, None, None, None] - 1).astype("f")
+TOKENS = RANDOM.integers(3, size=(400, 4)) + 3 * LABELS[:, None]
+
+
+class MLP(nn.Module):
+    dtype: jnp.dtype = jnp.float32
+
+    @nn.compact
+    def __call__(self, x):
+        types = {"dtype": self.dtype, "param_dtype": self.dtype}
+        return nn.Dense(2, **types)(nn.relu(nn.Dense(4, **types)(x.reshape(len(x), -1))))
+
+
+class CNN(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.max_pool(nn.relu(nn.Conv(3, (3, 3))(x)), (2, 2), (2, 2))
+        return nn.Dense(2)(x.reshape(len(x), -1))
+
+
+class ResNet(nn.Module):
+    @nn.compact
+    def __call__(self, x, train=True):
+        h = nn.BatchNorm(use_running_average=not train)(nn.Conv(2, (1, 1))(x))
+        x = x + nn.Dropout(0.5, deterministic=not train)(nn.relu(h))
+        return nn.Dense(2)(x.mean((1, 2)))
+
+
+class Recurrent(nn.Module):
+    @nn.compact
+    def __call__(self, tokens):
+        return nn.Dense(2)(nn.RNN(nn.SimpleCell(4))(nn.Embed(6, 4)(tokens))[:, -1])
+
+
+class Transformer(nn.Module):
+    @nn.compact
+    def __call__(self, tokens):
+        embed = nn.Embed(6, 4)
+        x = embed(tokens)
+        x = x + nn.SelfAttention(2, use_bias=False)(nn.LayerNorm()(x))
+        return embed.attend(x.mean(1))
+
+
+@pytest.mark.parametrize(
+    ("module", "x", "options", "local"),
+    [
+        (MLP(), IMAGES, {}, 4),
+        (MLP(jnp.bfloat16), IMAGES, {}, 0),
+        (CNN(), IMAGES, {}, 2),
+        (ResNet(), IMAGES, {"train": False}, 2),
+        (Recurrent(), TOKENS, {}, 3),
+        (Transformer(), TOKENS, {}, 0),
+    ],
+    ids=["mlp", "bfloat16", "cnn", "resnet", "recurrent", "transformer"],
+)
+def test_linen_modules_train_certify_and_come_back(module, x, options, local):
+    variables = jax.jit(lambda: module.init(KEY, x[:1], **options))()
+    apply, params = pb.models.from_linen(module, variables, **options)
+    assert len(jax.tree.leaves(params)) - len(pb.models.drawn_in_full(apply, params, x[0])) == local
+
+    prior = pb.Gaussian.around(params, std=0.1, origin="random initialisation")
+    posterior, prior, _ = pb.fit(KEY, apply, prior, (x, LABELS), epochs=100)
+    certificate = pb.certify(KEY, apply, posterior, prior, (x, LABELS), passes=10)
+    assert certificate.risk_bound < 0.35
+
+    @jax.jit
+    @jax.vmap
+    def error(key):
+        outputs = module.apply(apply.restore(pb.sample(key, posterior)), x, **options)
+        return jnp.mean(outputs.argmax(1) != LABELS)
+
+    errors = error(jax.random.split(KEY, 300))
+    tolerance = 4 * float(errors.std()) / 300**0.5 + 0.015
+    assert certificate.empirical_risk == pytest.approx(float(errors.mean()), abs=tolerance)
+
+
+def test_linen_in_training_mode_is_refused():
+    apply, params = pb.models.from_linen(ResNet(), ResNet().init(KEY, IMAGES[:1], train=False))
+    with pytest.raises(ValueError, match="train=False"):
+        pb.fit(KEY, apply, pb.Gaussian.around(params), (IMAGES, LABELS))
+
+
+def test_nnx_runs_in_inference_mode_and_is_left_alone():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    rngs, (x, y) = nnx.Rngs(0), blobs()
+    # Over ten layers, so that their numbers and their names sort differently.
+    layers = [nnx.Linear(5, 5, rngs=rngs), *[jnp.tanh] * 8, nnx.BatchNorm(5, rngs=rngs)]
+    module = nnx.Sequential(*layers, nnx.Dropout(0.5, rngs=rngs), nnx.Linear(5, 3, rngs=rngs))
+    apply, params = pb.models.from_nnx(module)
+    posterior, prior, _ = pb.fit(KEY, apply, pb.Gaussian.around(params), (x, y), epochs=50)
+    drawn = pb.certify_draws(KEY, apply, posterior, prior, (x, y))
+    outputs = apply.restore(drawn.weights[0])(x)
+    assert np.mean(outputs.argmax(1) != y) == pytest.approx(drawn.certificate.empirical_risk)
+    assert drawn.certificate.risk_bound < 0.4
+
+    assert not module.layers[9].mean[...].any()
+    module(x)  # Still in training mode, so this moves its statistics.
+    with pytest.raises(ValueError, match="batch statistics"):
+        pb.certify(KEY, pb.models.from_nnx(module)[0], posterior, prior, (x, y))
+
+
+def test_equinox_runs_in_inference_mode():
+    x, y = blobs()
+    module = eqx.nn.Sequential([eqx.nn.Dropout(0.5), eqx.nn.MLP(5, 3, 8, 1, key=KEY)])
+    apply, params = pb.models.from_equinox(module)
+    assert pb.models.drawn_in_full(apply, params, x[0]) == ()
+    posterior, prior, _ = pb.fit(KEY, apply, pb.Gaussian.around(params), (x, y), epochs=50)
+    drawn = pb.certify_draws(KEY, apply, posterior, prior, (x, y))
+    outputs = jax.vmap(apply.restore(drawn.weights[0]))(x)
+    assert np.mean(outputs.argmax(1) != y) == pytest.approx(drawn.certificate.empirical_risk)
+    assert drawn.certificate.risk_bound < 0.4
+
+
+def test_equinox_state_is_part_of_the_prior():
+    x, y = blobs()
+    norm, state = eqx.nn.make_with_state(eqx.nn.BatchNorm)(5, "batch", mode="batch")
+    _, moved = jax.vmap(norm, (0, None), (0, None), axis_name="batch")(x, state)
+    apply, params = pb.models.from_equinox(norm, moved)
+    with pytest.raises(ValueError, match="batch statistics"):
+        pb.fit(KEY, apply, pb.Gaussian.around(params), (x, y))
+
+
+def test_a_frozen_backbone_runs_once_for_each_example_however_long_training_is():
+    calls = []
+
+    def backbone(w, x):
+        shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
+        x = jax.pure_callback(
+            lambda x: calls.append(len(x)) or x, shape, x, vmap_method="expand_dims"
+        )
+        return x @ w
+
+    def model(params, x):
+        return backbone(params["backbone"], x) @ params["head"]
+
+    data, whole = blobs(), {"backbone": jnp.eye(5), "head": jnp.zeros((5, 3))}
+    apply, params = pb.models.freeze(model, whole, but="head")
+    posterior, prior, _ = pb.fit(KEY, apply, pb.Gaussian.around(params), data, epochs=50)
+    assert pb.certify(KEY, apply, posterior, prior, data).risk_bound < 0.2
+    assert sum(calls) == 4 * 600  # To train and to certify, and each one's check of the prior.
+    np.testing.assert_array_equal(apply.restore(posterior.mean)["backbone"], jnp.eye(5))
+    with pytest.raises(ValueError, match=r"'tail' selects no weights.*backbone, head"):
+        pb.models.freeze(model, whole, but="tail")

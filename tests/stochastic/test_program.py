@@ -1,0 +1,165 @@
+"""The rewritten model has the law of full draws, which are the oracle."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from scipy import stats
+
+import pacbayes_jax as pb
+from pacbayes_jax.stochastic._program import trace
+from tests.problems import KEY
+
+DRAWS = 6000
+X = np.array([0.5, -1.0, 2.0], np.float32)
+TOKENS = np.array([4, 1, 4])
+
+
+def mlp(p, x):
+    return jax.nn.relu(x @ p["w"] + p["b"]) @ p["v"]
+
+
+def reused_output(p, x):
+    hidden = x @ p["w"]
+    return jnp.concatenate([hidden + p["b"], hidden])
+
+
+def recurrent(p, x):
+    return lax.scan(lambda h, _: (jnp.tanh(h @ p["w"]), None), x, length=2)[0] @ p["v"]
+
+
+def convolution(p, x):
+    return lax.conv(x[None, None], p["v"].T[:, None, :2], (1,), "VALID").ravel()
+
+
+def looked_up_twice(p, t):
+    return jnp.concatenate([p["table"][t[0]], jnp.take(p["table"], t[1:], axis=0).ravel()])
+
+
+def paired(p, x):
+    return jnp.einsum("hi,hij->hj", jnp.stack([x, -2 * x]), p["heads"]).ravel()
+
+
+# name: (apply, input, the leaves that must be drawn in full)
+MODELS = {
+    "mlp": (mlp, X, ()),
+    "jit": (jax.jit(mlp), X, ()),
+    "remat": (jax.checkpoint(jax.jit(mlp)), X, ()),
+    "weight on the left": (lambda p, x: (p["v"].T @ x[:, None]).ravel(), X, ()),
+    "transpose in a call": (lambda p, x: jax.jit(jnp.transpose)(p["v"]) @ x, X, ()),
+    "reshape": (lambda p, x: x @ p["heads"].reshape(6, 2).reshape(3, 4), X, ()),
+    "scaled": (lambda p, x: x @ (p["w"] / -3.0) * x + p["b"], X, ()),
+    "batch axes": (paired, X, ()),
+    "two products added": (
+        lambda p, x: x @ p["v"] + x**2 @ p["heads"].reshape(6, 2)[:3],
+        X,
+        ("heads",),
+    ),
+    "output read twice": (reused_output, X, ("b",)),
+    "output broadcast": (lambda p, x: ((x @ p["v"])[:, None] + x).ravel(), X, ()),
+    "output squared": (lambda p, x: (lambda h: h * h)(x @ p["w"]), X, ()),
+    "divided by a weight": (lambda p, x: x / (p["b"] + 20), X, ("b",)),
+    "two weights multiplied": (lambda p, x: p["b"] @ p["v"] * x[0], X, ("b",)),
+    "tied": (lambda p, x: jnp.tanh(x @ p["v"]) @ p["v"].T, X, ("v",)),
+    "two rows": (lambda p, x: (jnp.stack([x, x + 0.1]) @ p["v"]).ravel(), X, ("v",)),
+    "scan": (recurrent, X, ("w",)),
+    "convolution": (convolution, X, ("v",)),
+    "narrowing cast": (lambda p, x: x @ p["v"].astype(jnp.bfloat16), X, ("v",)),
+    "uint8 input": (lambda p, x: x @ p["v"], np.full(3, 16, np.uint8), ()),
+    "float16 input": (lambda p, x: x @ p["v"], np.full(3, 300, np.float16), ()),
+    "huge input": (lambda p, x: x @ p["v"] / 1e25, 1e25 * X, ()),
+    "tiny input": (lambda p, x: x @ p["v"] * 1e25, 1e-25 * X, ()),
+    "table": (lambda p, t: p["table"][t].ravel(), TOKENS, ()),
+    "table read twice": (looked_up_twice, TOKENS, ()),
+    "tied table": (lambda p, t: p["table"] @ p["table"][t[0]], TOKENS, ("table",)),
+}
+
+
+def gaussian(scale_axes):
+    random = np.random.default_rng(0)
+    shapes = {"w": (3, 3), "b": (3,), "v": (3, 2), "heads": (2, 3, 2), "table": (6, 2)}
+    mean = {name: random.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    std = {name: random.uniform(0.2, 1.5, scale_axes(shape)) for name, shape in shapes.items()}
+    return pb.Gaussian(mean, std)
+
+
+def assert_same_law(apply, posterior, x):
+    ours = pb.predict(KEY, apply, posterior, np.repeat(x[None], DRAWS, 0)).astype(float)
+    random = np.random.default_rng(1)
+    weights = jax.tree.map(
+        lambda m, s: (m + s * random.normal(size=(DRAWS, *m.shape))).astype(np.float32),
+        posterior.mean,
+        posterior.std,
+    )
+    oracle = np.asarray(jax.jit(jax.vmap(apply, (0, None)))(weights, x), float)
+    # Each output, then the sum and difference of each pair, which show their dependence.
+    eye = np.eye(ours.shape[1])
+    pairs = [a + sign * b for i, a in enumerate(eye) for b in eye[:i] for sign in (1, -1)]
+    directions = np.array([*eye, *pairs]).T
+    # Rounded, since a constant difference is otherwise all rounding error.
+    ours, oracle = ((outputs @ directions).round(4) for outputs in (ours, oracle))
+    tests = stats.ks_2samp(ours, oracle, method="asymp")
+    assert tests.pvalue.min() > 1e-5
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_law_equals_that_of_full_draws(name):
+    apply, x, full = MODELS[name]
+    posterior = gaussian(lambda shape: shape)
+    assert pb.models.drawn_in_full(apply, posterior.mean, x) == full
+    assert_same_law(apply, posterior, x)
+
+
+@pytest.mark.parametrize("name", ["mlp", "weight on the left", "reshape", "batch axes", "table"])
+@pytest.mark.parametrize(
+    "axes", [lambda s: (), lambda s: s[-1:], lambda s: (*s[:-1], 1)], ids=["one", "column", "row"]
+)
+def test_law_with_broadcast_scales(name, axes):
+    assert_same_law(MODELS[name][0], gaussian(axes), MODELS[name][1])
+
+
+@pytest.mark.parametrize("std", [[1e-25, 1e-25], [1e-30, 1.0]])
+def test_tiny_scales_still_make_noise(std):
+    posterior = pb.Gaussian(jnp.zeros(2), jnp.array(std))
+    outputs = pb.predict(KEY, jnp.dot, posterior, np.tile([1.0, 0.0], (2000, 1)))
+    assert np.std(outputs.astype(float)) / std[0] == pytest.approx(1, rel=0.1)
+
+
+def test_a_widening_cast_is_seen_through():
+    with jax.enable_x64(True):
+        w = jnp.ones((3, 2), jnp.float32)
+        assert pb.models.drawn_in_full(lambda w, x: x @ w.astype(jnp.float64), w, X) == ()
+
+
+def test_a_lookup_past_the_table_fills_as_the_model_does():
+    posterior = pb.Gaussian(jnp.zeros((6, 2)), 1.0)
+    outputs = pb.predict(KEY, lambda w, t: jnp.take(w, t, axis=0), posterior, np.array([[1, 9]]))
+    assert np.isnan(outputs[0]).tolist() == [[False, False], [True, True]]
+
+
+def test_memory_changes_no_draw():
+    posterior, x = gaussian(lambda shape: shape), np.tile(X, (37, 1))
+    roomy, tight = (pb.predict(KEY, recurrent, posterior, x, memory=m) for m in (2**28, 2000))
+    np.testing.assert_allclose(roomy, tight, atol=1e-5)
+
+
+def test_features_and_head_compose_to_the_model():
+    backbone = np.arange(9, dtype=np.float32).reshape(3, 3) / 9
+    params = gaussian(lambda shape: shape).mean
+
+    def apply(p, x):
+        return mlp(p, jnp.tanh(x @ backbone)) + x[:2]
+
+    features, head = trace(apply, params, X).split()
+    assert features.has_products
+    assert not head.closed_over()
+    np.testing.assert_allclose(head(params, features((), X)), apply(params, X), rtol=1e-6)
+
+
+def test_programs_compare_by_content():
+    def graph(factor):
+        return trace(lambda w, x: w * x * factor, X, X).graph
+
+    assert graph(2.0) == graph(2.0)
+    assert graph(2.0) != graph(2.0000002)

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import pacbayes_jax as pb
+from tests.problems import KEY, batches, blobs, coin_flips, dot, linear, zeros
+
+X, Y = blobs()
+START = pb.Gaussian.around(zeros(), std=0.05)
+
+
+@pytest.fixture(scope="module")
+def prior():
+    return pb.learn_prior(KEY, linear, START, (X, Y), fraction=0.4, epochs=100)
+
+
+def certify(prior, data, **options):
+    return pb.certify(KEY, linear, prior, prior, data, passes=5, **options)
+
+
+def test_only_the_held_out_part_counts(prior):
+    result = pb.fit(KEY, linear, prior, (X, Y), epochs=30)
+    certificate = pb.certify(KEY, linear, result.posterior, result.prior, (X, Y))
+    assert certificate.n == 360
+    assert certificate.risk_bound < 0.15
+
+    rows = prior.split.held_out_rows
+    errors = np.sum(linear(prior.mean, X[rows]).argmax(1) != Y[rows])
+    exact = stats.beta.ppf(0.95, errors + 1, 360 - errors)
+    assert certificate.prior_network.risk_bound == pytest.approx(exact, rel=1e-7)
+    assert "A separate claim" in str(certificate)
+
+
+def test_the_held_out_part_in_any_order_or_the_whole_as_a_stream(prior):
+    whole = certify(prior, (X, Y))
+    rows = np.random.default_rng(0).permutation(prior.split.held_out_rows)
+    assert certify(prior, (X[rows], Y[rows])).record.data == whole.record.data
+    assert certify(prior, batches((X, Y), 64)) == whole
+
+
+def test_other_data_is_refused_unless_stated_fresh(prior):
+    seen = np.setdiff1d(np.arange(600), prior.split.held_out_rows)
+    with pytest.raises(ValueError, match="fresh=True"):
+        certify(prior, (X[1:], Y[1:]))
+    with pytest.raises(ValueError, match="another order"):
+        certify(prior, (X[::-1], Y[::-1]), fresh=True)
+    with pytest.raises(ValueError, match="very part"):
+        certify(prior, (X[seen], Y[seen]), fresh=True)
+    certificate = certify(prior, blobs(seed=1), fresh=True)
+    assert certificate.n == 600
+    assert "as the user states" in str(certificate)
+
+
+@pytest.mark.parametrize("form", [lambda data: data, lambda data: batches(data, 64)])
+def test_the_held_out_part_cannot_shape_the_split_or_the_prior(form):
+    first = pb.learn_prior(KEY, linear, START, form((X, Y)), fraction=0.4, epochs=100)
+    x, y, rows = X.copy(), Y.copy(), first.split.held_out_rows
+    x[rows], y[rows] = 1, 0
+    second = pb.learn_prior(KEY, linear, START, form((x, y)), fraction=0.4, epochs=100)
+    np.testing.assert_array_equal(second.split.held_out_rows, rows)
+    np.testing.assert_array_equal(second.mean["w"], first.mean["w"])
+    assert certify(second, (x, y)).n == 360  # Equal rows are all kept.
+
+
+def test_memorised_coin_flips_are_not_certified():
+    data, memorised = coin_flips()
+    prior = pb.learn_prior(KEY, dot, pb.Gaussian.around(0 * memorised, std=1e-3), data)
+    assert np.mean((data[0] @ prior.mean > 0) != data[1]) < 0.35
+    result = pb.fit(KEY, dot, prior, data)
+    certificate = pb.certify(KEY, dot, result.posterior, result.prior, data)
+    assert min(certificate.risk_bound, certificate.prior_network.risk_bound) > 0.5
+
+
+def test_a_shuffling_loader_cannot_be_split():
+    class Shuffling:
+        random = np.random.default_rng(0)
+
+        def __iter__(self):
+            order = self.random.permutation(600)
+            yield X[order], Y[order]
+
+    with pytest.raises(ValueError, match="turn off shuffling"):
+        pb.learn_prior(KEY, linear, START, Shuffling())
+
+
+def test_bad_arguments(prior):
+    with pytest.raises(ValueError, match="already been fitted"):
+        pb.learn_prior(KEY, linear, prior, (X, Y))
+    with pytest.raises(ValueError, match="parts empty"):
+        pb.learn_prior(KEY, linear, START, (X, Y), fraction=1e-6)
