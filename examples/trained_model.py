@@ -48,7 +48,9 @@ def main() -> None:
     images, labels = load_digits(return_X_y=True)
     rows = np.random.default_rng(0).permutation(len(labels))
     x, y = images[rows] / 8 - 1, labels[rows]
-    public, ours, held_out = ((x[part], y[part]) for part in np.split(np.arange(len(y)), [300, 1500]))
+    public, ours, held_out = (
+        (x[part], y[part]) for part in np.split(np.arange(len(y)), [300, 1500])
+    )
     init_key, key = jax.random.split(jax.random.key(0))
     initial = Net().init(init_key, x[:1])
     start, trained = (pb.models.from_linen(Net(), v) for v in (initial, train(initial, *ours)))

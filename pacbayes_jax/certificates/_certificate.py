@@ -18,6 +18,7 @@ _KIND = "pacbayes-jax certificate"
 
 MOST_CANDIDATES = 1e100
 _MOST_LEAVES = 100_000
+_TERMS = ("bound", "empirical risk", "sampling", "finite data", "KL")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -104,6 +105,12 @@ class Certificate:
     prior_network: "Certificate | None" = None
 
     __pydantic_config__ = _json.CONFIG
+
+    def __post_init__(self) -> None:
+        # JSON tools may sort a file's keys.
+        for name in ("parts", "delta_spent"):
+            terms = getattr(self, name)
+            object.__setattr__(self, name, {t: terms[t] for t in _TERMS if t in terms} | terms)
 
     @property
     def charge(self) -> float:

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from pacbayes_jax.certificates._certificate import Certificate
 
 _ADVICE = {
-    "empirical risk": "Train for longer, or with less noise, or choose a better model.",
+    "empirical risk": (
+        "The predictor does not fit even these examples. Train for longer; or, if it cannot afford "
+        "to move or to shed noise, use a smaller model or learn a prior with pb.learn_prior."
+    ),
     "sampling": "Ask for more passes or a smaller slack, or use smaller blocks.",
     "finite data": "Only more examples, or a larger delta, can help.",
     "KL": (
@@ -117,13 +120,13 @@ def assumptions(certificate: "Certificate") -> list[str]:
 
 
 def _warning(certificate: "Certificate") -> str:
-    parts, record = dict(certificate.parts), certificate.record
-    if math.isfinite(record.loss_range[0]):
-        parts["empirical risk"] -= record.loss_range[0]
-    blamed = max(parts, key=lambda name: parts[name])
+    record, others = certificate.record, dict(certificate.parts)
+    risk, blamed = others.pop("empirical risk"), "empirical risk"
+    if risk < record.baseline - 0.1 * abs(record.baseline):  # The predictor has learned something.
+        blamed = max(others, key=lambda name: others[name])
     return (
         f"VACUOUS: this promises no more than a constant prediction, which scores about "
-        f"{record.baseline:.3g}. The largest term is {blamed}. {_ADVICE[blamed]}"
+        f"{record.baseline:.3g}. The term to blame is {blamed}. {_ADVICE[blamed]}"
     )
 
 

@@ -86,6 +86,7 @@ SOLVERS = {"newton": newton, "fixed_point": fixed_point}
 
 # After this many free steps every second one bisects, which bounds the work.
 _FREE_STEPS = 12
+_MOST_STEPS = 400  # Twice what float64 can need. A bracket that is still open then gives NaN.
 
 
 class _Bracket(NamedTuple):
@@ -132,15 +133,20 @@ def _bracketed(equation: Equation, step: Callable[..., tuple[Array, Array]]) -> 
         high_is_nan = jnp.where(inside, state.high_is_nan, jnp.isnan(value))
         return _Bracket(low, high, high_is_nan, trial, _Point(u, value), overshoot, state.steps + 1)
 
+    def is_open(state: _Bracket) -> Array:
+        return state.low + 1 < state.high
+
     low = _rank(near)
     high = jnp.where((equation.start > near) & (equation.start < far), _rank(far), low)
     one = jnp.ones_like(low)
     state = _Bracket(low, high, one < 0, _rank(equation.start), _Point(near, base), one, one - 1)
-    state = lax.while_loop(lambda state: state.low + 1 < state.high, narrow, state)
+    state = lax.while_loop(
+        lambda state: is_open(state) & (state.steps < _MOST_STEPS), narrow, state
+    )
 
     u = _unrank(state.low, dtype)
     overflowed = state.high_is_nan & (u > jnp.finfo(dtype).max ** 0.25)
-    u = jnp.where(state.high_is_nan, jnp.nan, jnp.where(abs(u) < tiny(u), 0, u))
+    u = jnp.where(state.high_is_nan | is_open(state), jnp.nan, jnp.where(abs(u) < tiny(u), 0, u))
     u = _unless_at_an_end(equation, jnp.where((state.high == _rank(far)) | overflowed, far, u))
     return jnp.where(base > level + math.sqrt(eps(u)) * (1 + abs(level)), jnp.nan, u)
 

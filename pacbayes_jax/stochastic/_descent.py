@@ -50,14 +50,18 @@ def _update(
     rows: jax.Array | None,
 ) -> tuple[_State, jax.Array]:
     key, batch = jax.random.fold_in(key, state.step), data if rows is None else take(data, rows)
-    (value, parts), grads = jax.value_and_grad(objective, has_aux=True)(state.theta, key, batch)
+
+    def evaluate(theta: PyTree) -> tuple[jax.Array, Any]:
+        return objective(theta, key, batch, state.step)
+
+    (value, parts), grads = jax.value_and_grad(evaluate, has_aux=True)(state.theta)
     updates, moments = optax.with_extra_args_support(optimizer).update(
         grads,
         state.optimizer,
         state.theta,
         value=value,
         grad=grads,
-        value_fn=lambda theta: objective(theta, key, batch)[0],
+        value_fn=lambda theta: evaluate(theta)[0],
     )
     state = _State(optax.apply_updates(state.theta, updates), moments, state.step + 1)
     return state, jnp.stack([value, *parts])
@@ -78,7 +82,7 @@ def descend(
     progress: bool | None,
     checkpoint: PathLike | None = None,
 ) -> tuple[PyTree, np.ndarray]:
-    """Minimises ``objective(theta, key, batch) -> (value, parts)``, which is a pytree.
+    """Minimises ``objective(theta, key, batch, step) -> (value, parts)``, which is a pytree.
 
     Returns:
         The last ``theta``, and for each epoch the means of the value and the parts.
@@ -104,7 +108,7 @@ def descend(
                 state, measured = _step(optimizer, state, objective, key, data, rows)
                 metrics.append(measured)
                 bar.update()
-            history.append(np.mean(jax.device_get(metrics), axis=0, dtype=np.float64).tolist())
+            history.append(np.array(jax.device_get(metrics), np.float64).mean(0).tolist())
             if math.isnan(history[-1][0]):
                 raise ValueError(
                     f"training gave NaN in epoch {epoch + 1}: the loss left its range, or the "
@@ -161,7 +165,7 @@ def _resume(path: PathLike, run: dict[str, Any], like: _State) -> tuple[_State, 
             "arguments, or name a new file."
         )
     restored = [
-        jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+        jax.random.wrap_key_data(jnp.array(array), impl=jax.random.key_impl(leaf))
         if _is_key(leaf)
         else jnp.array(array)
         for array, leaf in zip(arrays, leaves, strict=True)

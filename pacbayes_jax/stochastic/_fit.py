@@ -4,21 +4,24 @@ import math
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
 from pacbayes_jax.stochastic._arguments import count
-from pacbayes_jax.stochastic._data import Data, take
+from pacbayes_jax.stochastic._data import Batch, Data, take
 from pacbayes_jax.stochastic._descent import adam, choose_epochs, descend
 from pacbayes_jax.stochastic._feed import Feed
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
 from pacbayes_jax.stochastic._keys import key_words
 from pacbayes_jax.stochastic._leaks import audit
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
-from pacbayes_jax.stochastic._objective import Bound, Objective
+from pacbayes_jax.stochastic._objective import Bound, Objective, Parts, Theta
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._storage import PathLike
 from pacbayes_jax.stochastic._task import Task
+
+_WARM_UP = 0.15
 
 
 class History(NamedTuple):
@@ -86,14 +89,13 @@ def fit(
     task.check_slope(prior.mean)
     feed = Feed.of(task, count("batch_size", batch_size))
     epochs = choose_epochs(epochs, feed)
+    n, steps = counted(prior, task), epochs * feed.steps
     if optimizer is None:
-        # A short run needs longer strides to get anywhere.
-        steps = epochs * feed.steps
-        optimizer = adam(min(0.5, max(0.02, 1.5 / math.sqrt(steps))), steps)
+        optimizer = adam(_default_rate(prior, n, steps), steps)
     objective = Objective(
         feed.model,
         prior,
-        n=counted(prior, task),
+        n,
         delta=delta,
         loss=task.loss,
         bound=bound,
@@ -102,7 +104,7 @@ def fit(
     )
     theta, history = descend(
         words,
-        objective,
+        jax.tree_util.Partial(_warming_up, objective, _WARM_UP * steps),
         objective.init(start),
         feed,
         optimizer,
@@ -112,6 +114,19 @@ def fit(
         checkpoint=checkpoint,
     )
     return FitResult(*objective.finish(theta), History(*history.T))
+
+
+def _warming_up(
+    objective: Objective, steps: float, theta: Theta, key: jax.Array, batch: Batch, step: jax.Array
+) -> tuple[jax.Array, Parts]:
+    """The prior itself is often a local minimum of the bound, so the KL's pull starts at 0."""
+    return objective(theta, key, batch, kl_weight=jnp.minimum((step + 1) / steps, 1))
+
+
+def _default_rate(prior: Prior, n: int, steps: int) -> float:
+    """A short run needs long strides, but n examples cannot pay for much movement in all."""
+    weights = sum(leaf.size for leaf in jax.tree.leaves(prior.mean))
+    return min(0.5, max(0.02, 1.5 / math.sqrt(steps)), math.sqrt(n / weights) / 2)
 
 
 def counted(prior: Prior, task: Task) -> int:

@@ -30,4 +30,4 @@ def derive_seed(words: tuple[int, ...], purpose: str) -> np.ndarray:
 
 def derive_key(words: tuple[int, ...], purpose: str) -> jax.Array:
     """A key for ``purpose``. It is threefry, whose numbers do not change under ``vmap``."""
-    return jax.random.wrap_key_data(derive_seed(words, purpose), impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(derive_seed(words, purpose)), impl="threefry2x32")

@@ -52,7 +52,10 @@ def audit(task: Task, prior: Prior) -> float:
         The loss of the best constant prediction, with which the prior was compared.
     """
     outputs = task.sample_outputs(prior.mean)
-    risk = task.checked_losses(_losses(task.score, outputs, task.examples.sample[1])).mean()
+    losses = np.asarray(_losses(task.score, outputs, task.examples.sample[1]))
+    # A model may be undefined at the prior's mean, which has probability 0.
+    task.checked_losses(losses[losses != task.loss.range[1]])
+    risk = losses.mean()
     baseline = constant_risk(task, outputs)
     if prior.origin is not None:
         return baseline

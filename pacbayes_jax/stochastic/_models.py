@@ -100,14 +100,14 @@ def from_nnx(module: Any, *, batched: bool = True, **kwargs: Any) -> tuple[Model
 
     module = nnx.clone(module)
     module.eval()
-    graph, params, rest = nnx.split(module, nnx.Param, ...)
+    graph, params, *rest = nnx.split(module, nnx.Param, ...)
     layout = jax.tree.structure(params)
     # Plain dictionaries are easy to inspect and to save. Their leaves keep this order.
     plain = nnx.to_pure_dict(params)
 
     def assemble(fixed: PyTree, params: PyTree) -> Any:
         return nnx.merge(
-            graph, jax.tree.unflatten(layout, jax.tree.leaves(params)), fixed, copy=True
+            graph, jax.tree.unflatten(layout, jax.tree.leaves(params)), *fixed, copy=True
         )
 
     def call(fixed: PyTree, params: PyTree, x: PyTree) -> PyTree:

@@ -39,16 +39,17 @@ class Normal:
         std = lax.expand_dims(std, range(mean.ndim - std.ndim))
         return Normal(mean, std, frozenset({index}), tuple(range(mean.ndim)))
 
-    def draw(self, key: jax.Array) -> jax.Array:
-        noise = jax.random.normal(key, self.mean.shape, self.std.dtype)
-        return (self.mean + self.std * noise).astype(self.mean.dtype)
+    def at(self, noise: jax.Array) -> jax.Array:
+        """The draw that some standard normals give."""
+        return (self.mean + self.std * noise.reshape(self.mean.shape)).astype(self.mean.dtype)
 
     def draw_rows(self, key: jax.Array, rows: jax.Array) -> jax.Array:
         """Some rows of a table. One key gives one table, whichever rows are read."""
 
         def draw_row(row: jax.Array) -> jax.Array:
             std = self.std[row if len(self.std) > 1 else 0]
-            return Normal(self.mean[row], std).draw(jax.random.fold_in(key, row))
+            noise = jax.random.normal(jax.random.fold_in(key, row), self.mean.shape[1:], std.dtype)
+            return Normal(self.mean[row], std).at(noise)
 
         return jax.vmap(draw_row)(rows.ravel()).reshape(rows.shape + self.mean.shape[1:])
 

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
-from jax.typing import ArrayLike
 
 from pacbayes_jax import bounds, comparators
 from pacbayes_jax._checks import nan_unless
@@ -93,7 +92,8 @@ class Objective:
 
     - a loss with a surrogate, such as the 0-1 loss, takes the surrogate's slope;
     - a batch with under half an error counts as having half, so that the slope is finite;
-    - where the bound is within 1% of the worst loss, and so flat, the slope is McAllester's.
+    - where the bound is within 1% of the worst loss, and so flat, it keeps about its direction
+      but not its vanishing length.
 
     An objective is a pytree. Pass it to a jitted step as an argument, so that the prior is not
     compiled in as a constant.
@@ -131,8 +131,7 @@ class Objective:
         example: PyTree = None,
     ) -> None:
         self.apply, self.prior, self.loss = as_pytree(apply), checked_prior(prior), as_loss(loss)
-        self.n: ArrayLike = n if isinstance(n, jax.core.Tracer) else float(count("n", n))
-        self.delta = delta if isinstance(delta, jax.core.Tracer) else failure_probability(delta)
+        self.n, self.delta = count("n", n), failure_probability(delta)
         self.bound, self.learn_scales = bound, learn_scales
         if bound is None and not self.loss.bounded:
             raise ValueError(
@@ -167,19 +166,27 @@ class Objective:
             _grid.STEP * (steps - offset).astype(jnp.float32),
         )
 
-    def __call__(self, theta: Theta, key: jax.Array, batch: Any) -> tuple[jax.Array, Parts]:
+    def __call__(
+        self, theta: Theta, key: jax.Array, batch: Any, kl_weight: Any = 1.0
+    ) -> tuple[jax.Array, Parts]:
+        """The bound and its parts. ``kl_weight`` scales the KL's gradient, for a warm-up."""
         x, y = _checked_batch(batch)
         theta = self._in_range(theta)
         outputs = noisy_outputs(key, self.apply, self._posterior(theta), x)
         losses = jax.vmap(self.loss)(outputs, y)
-        kl = sum(whitened_kl(*leaf) for leaf in leaves_of(theta.shift, theta.log_scale))
+        kl = jnp.stack([whitened_kl(*x) for x in leaves_of(theta.shift, theta.log_scale)]).sum()
         charge = _grid.relaxed_charge(theta.offset, theta.deviations)
-        parts = Parts(losses.mean().clip(*self.loss.range), jnp.asarray(kl), charge)
+        parts = Parts(losses.mean().clip(*self.loss.range), kl, charge)
 
+        # A loss out of range makes the value and the gradient NaN. It does so by division, which
+        # XLA never duplicates: otherwise it solves for the bound again in each leaf's update.
+        one = nan_unless(self.loss.admits(losses).all(), jnp.ones_like(kl))
         value = self._bound(parts.risk, kl + charge)
-        guide = self._guide(value, self._smooth_risk(parts.risk, outputs, y), kl + charge)
-        valid = self.loss.admits(losses).all()
-        return nan_unless(valid, _with_gradient_of(guide, value)), parts
+        smooth = self._smooth_risk(parts.risk, outputs, y)
+        guide = self._guide(
+            value, smooth / one, (_with_gradient_of(kl_weight * kl, kl) + charge) / one
+        )
+        return _with_gradient_of(guide, value), parts
 
     def finish(self, theta: Theta) -> tuple[Gaussian, Prior]:
         """The posterior, and the point of the prior's grid that certifies it most tightly."""
@@ -205,8 +212,8 @@ class Objective:
         if not self.learn_scales:
             fixed = _grid.STEP * self.prior.steps.astype(jnp.float32)
             return Theta(theta.shift, log_scale, fixed[0], fixed - fixed[0])
-        offset = theta.offset.clip(-_MOST_OFFSET, _MOST_OFFSET)
-        deviations = theta.deviations.clip(-_MOST_OFFSET - offset, _MOST_OFFSET - offset)
+        offset = jnp.clip(theta.offset, -_MOST_OFFSET, _MOST_OFFSET)
+        deviations = jnp.clip(theta.deviations, -_MOST_OFFSET - offset, _MOST_OFFSET - offset)
         return Theta(theta.shift, log_scale, offset, deviations)
 
     def _posterior(self, theta: Theta) -> Gaussian:
@@ -240,14 +247,16 @@ class Objective:
     def _guide(self, value: jax.Array, risk: jax.Array, kl: jax.Array) -> jax.Array:
         """The function whose gradient the objective has."""
         low, high = self.loss.range
-        width = high - low if self.loss.bounded else 1.0
-        flat = value >= high - 0.01 * width
+        margin = 0.01 * (high - low) if self.loss.bounded else 0.0
+        flat = value >= high - margin
         # Where the bound is infinite its slope may be NaN, which must not reach the inputs.
         bound = self._bound(*(jnp.where(flat, stop_gradient(x), x) for x in (risk, kl)))
-        return jnp.where(flat, risk + width * jnp.sqrt(kl / (2 * self.n)), bound)
+        # Near 1, the kl inverse's −ln(1 − p) grows as (kl/n + O(1)) / (1 − q).
+        room = stop_gradient(high - risk + margin if self.loss.bounded else abs(risk))
+        return jnp.where(flat, risk + room * jnp.log1p(kl / float(self.n)), bound)
 
-    _LEAVES = ("apply", "prior", "n", "delta")
-    _STATIC = ("loss", "bound", "learn_scales", "_scale_shapes")
+    _LEAVES = ("apply", "prior")
+    _STATIC = ("n", "delta", "loss", "bound", "learn_scales", "_scale_shapes")
 
     def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         leaves, static = ([vars(self)[k] for k in keys] for keys in (self._LEAVES, self._STATIC))

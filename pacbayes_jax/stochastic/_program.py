@@ -20,6 +20,7 @@ Apply: TypeAlias = Callable[[PyTree, PyTree], PyTree]
 """``apply(params, x)``: the model's outputs for one example."""
 
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim")
+_KEEP_STATISTICS = (*_RESHAPES, "add", "div", "convert_element_type", "stop_gradient")
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
@@ -63,14 +64,17 @@ class _Graph:
     def fingerprint(self) -> str:
         return digest([np.frombuffer(str(self.jaxpr).encode(), np.uint8), *_embedded(self.jaxpr)])
 
+    @functools.cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        # Two host callbacks can print alike and do different things.
+        callbacks = [id(e) for e in _all_equations(self.jaxpr) if "callback" in e.primitive.name]
+        return self.fingerprint, self.weights, self.outputs, *callbacks
+
     def __hash__(self) -> int:
-        return hash((self.fingerprint, self.weights, self.outputs))
+        return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Graph) and all(
-            getattr(self, name) == getattr(other, name)
-            for name in ("fingerprint", "weights", "outputs")
-        )
+        return isinstance(other, _Graph) and self._identity == other._identity
 
 
 @jax.tree_util.register_dataclass
@@ -118,7 +122,22 @@ class Program:
                 ignores the rounding of narrowing casts and the range of squares.
             full: leaves to draw in full whatever their use.
         """
-        return _Sampler(self, keys, exact).run(mean, std, x, full)
+        return self._sample(keys, mean, std, x, exact, full)[0]
+
+    def _sample(
+        self, keys: Keys, mean: PyTree, std: PyTree, x: PyTree, exact: bool, full: frozenset[int]
+    ) -> tuple[PyTree, "_Sampler"]:
+        # A dry run counts the noise, so that each key makes all of its own in one call. A call for
+        # each leaf would take minutes to compile in a deep network.
+        dry = _Sampler(self, keys.own, None, exact)
+        jax.eval_shape(lambda: dry.run(mean, std, x, full))
+        dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(mean))
+        own, tables = jax.random.split(keys.own) if dry.tables else (keys.own, keys.own)
+        noise = [
+            iter(lax.split(jax.random.normal(key, (sum(sizes),), dtype), sizes) if sizes else ())
+            for key, sizes in zip((own, keys.shared), dry.sizes, strict=True)
+        ]
+        return _Sampler(self, tables, noise, exact).run(mean, std, x, full), dry
 
     def plan(self, *, exact: bool = True, full: frozenset[int] = frozenset()) -> Plan:
         """What `sample` will do, found without computing anything."""
@@ -127,8 +146,10 @@ class Program:
         samplers = []
 
         def run(shared: jax.Array, own: jax.Array, x: PyTree, mean: PyTree) -> PyTree:
-            samplers.append(_Sampler(self, Keys(own, shared), exact))
-            return samplers[0].run(mean, [jnp.ones((), m.dtype) for m in mean], x, full)
+            std = [jnp.ones((), leaf.dtype) for leaf in mean]
+            outputs, sampler = self._sample(Keys(own, shared), mean, std, x, exact, full)
+            samplers.append(sampler)
+            return outputs
 
         key = jax.eval_shape(lambda: jax.random.key(0))
         jaxpr = jax.make_jaxpr(run)(key, key, x, weights).jaxpr
@@ -250,11 +271,17 @@ def _compute(
 
 
 class _Sampler:
-    """Runs a program on undrawn Gaussians, and draws each as late as is exact."""
+    """Runs a program on undrawn Gaussians, and draws each as late as is exact.
 
-    def __init__(self, program: Program, keys: Keys, exact: bool) -> None:
-        self.program, self.keys, self.exact = program, keys, exact
-        self.draws = program.graph.weights  # Sites below this number key the tables.
+    ``noise`` holds the example's own standard normals, then the shared ones, draw by draw. Without
+    it, the run only finds their ``sizes``.
+    """
+
+    def __init__(
+        self, program: Program, table_key: jax.Array, noise: list[Iterator[Any]] | None, exact: bool
+    ) -> None:
+        self.program, self.table_key, self.noise, self.exact = program, table_key, noise, exact
+        self.sizes: tuple[list[int], list[int]] = ([], [])
         self.full: set[int] = set()
         self.summed_axes: dict[int, tuple[int, ...]] = {}
         self.tables: dict[Any, int] = {}
@@ -270,10 +297,10 @@ class _Sampler:
         leaves = zip(variables, jax.tree.leaves(mean), jax.tree.leaves(std), strict=False)
         weights: list[Any] = []
         for index, (var, centre, scale) in enumerate(leaves):
-            weight = Normal.of_leaf(index, centre, scale)
+            weight, readers = Normal.of_leaf(index, centre, scale), self.readers[var]
             if index in full:
                 weights.append(self.draw(weight))
-            elif all(eqn is not None and _is_lookup(eqn) for eqn in self.readers[var]):
+            elif readers and all(eqn is not None and _is_lookup(eqn) for eqn in readers):
                 self.tables[var] = index
                 weights.append(weight)
             else:
@@ -284,9 +311,9 @@ class _Sampler:
         if not isinstance(value, Normal):
             return value
         self.full |= value.leaves
-        self.draws += 1
-        key = self.keys.shared if value.leaves else self.keys.own
-        return value.draw(jax.random.fold_in(key, self.draws))
+        shared = bool(value.leaves)
+        self.sizes[shared].append(value.mean.size)
+        return value.mean if self.noise is None else value.at(next(self.noise[shared]))
 
     def share(self, var: Var, value: Any) -> Any:
         """Draws a value that has several readers, since all must see the same numbers."""
@@ -359,7 +386,7 @@ class _Sampler:
 
     def look_up(self, eqn: JaxprEqn, table: Normal, index: jax.Array, *_: Any) -> jax.Array:
         rows = index[..., 0] if eqn.primitive.name == "gather" else jnp.reshape(index, (1,))
-        key = jax.random.fold_in(self.keys.own, self.tables[eqn.invars[0]])
+        key = jax.random.fold_in(self.table_key, self.tables[eqn.invars[0]])
         rows, last = rows.astype(jnp.int32), len(table.mean) - 1
         drawn = table.draw_rows(key, jnp.clip(rows, 0, last))
         if eqn.params.get("mode") != lax.GatherScatterMode.FILL_OR_DROP:
@@ -428,8 +455,7 @@ def _constant_uses(
         if inputs and inputs[-1] is not None:
             yield eqn.primitive.name, inputs[-1]
         arrays_read = [a for a, v in zip(inputs, eqn.invars, strict=True) if _shape(v).ndim]
-        keeps = eqn.primitive.name in (*_RESHAPES, "add", "convert_element_type", "stop_gradient")
-        if keeps and len(arrays_read) == 1:
+        if eqn.primitive.name in _KEEP_STATISTICS and len(arrays_read) == 1:
             source[eqn.outvars[0]] = arrays_read[0]
 
 

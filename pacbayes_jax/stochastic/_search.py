@@ -32,7 +32,12 @@ def _theta(direction: PyTree, knobs: dict[str, jax.Array]) -> Theta:
 
 
 def _bound(
-    objective: Objective, direction: PyTree, knobs: PyTree, key: jax.Array, batch: Batch
+    objective: Objective,
+    direction: PyTree,
+    knobs: PyTree,
+    key: jax.Array,
+    batch: Batch,
+    *_: jax.Array,
 ) -> tuple[jax.Array, Parts]:
     return objective(_theta(direction, knobs), key, batch)
 

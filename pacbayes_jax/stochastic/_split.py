@@ -25,7 +25,7 @@ from pacbayes_jax.stochastic._trees import PyTree
 
 
 def _noisy_risk(
-    loss: Loss, apply: Apply, std: PyTree, mean: PyTree, key: jax.Array, batch: Batch
+    loss: Loss, apply: Apply, std: PyTree, mean: PyTree, key: jax.Array, batch: Batch, _: jax.Array
 ) -> tuple[jax.Array, tuple[()]]:
     outputs = noisy_outputs(key, apply, Gaussian(mean, std), batch[0])
     if loss.surrogate is not None:

@@ -115,7 +115,7 @@ class Task:
         slope = jax.vmap(jax.value_and_grad(self.score, allow_int=True))
         losses, slopes = jax.jit(slope)(outputs, labels)
         moves = (s.dtype != jax.dtypes.float0 and s.any() for s in jax.tree.leaves(slopes))
-        if (losses > self.loss.range[0]).any() and not any(moves):
+        if (losses > self.loss.range[0]).any() and np.isfinite(losses).all() and not any(moves):
             raise ValueError(
                 "loss has no gradient at the starting weights, so training cannot lower it. Give "
                 "it a smooth stand-in: pb.losses.Loss(function, surrogate=...)."

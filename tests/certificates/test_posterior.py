@@ -81,7 +81,7 @@ def test_a_classifier_that_is_always_wrong_or_gives_nan():
         cert = certify(apply=apply)
         assert cert.risk_bound == cert.empirical_risk == 1
         assert "VACUOUS" in str(cert)
-        assert "largest term is empirical risk" in " ".join(str(cert).split())
+        assert "to blame is empirical risk" in " ".join(str(cert).split())
 
 
 def test_one_draw_pays_for_being_one():
@@ -120,7 +120,7 @@ def test_a_changed_closure_is_not_served_from_a_cache():
     assert certify(apply=apply).empirical_risk > 0.9
 
 
-def test_a_posterior_tuned_to_the_keys_noise_meets_other_noise():
+def test_one_key_gives_two_posteriors_unrelated_noise():
     rows, labels = np.arange(400), np.ones(400, int)
     prior = pb.Gaussian.around(jnp.zeros((400, 1)), std=1.0)
 

@@ -70,7 +70,7 @@ def test_a_vacuous_report_blames_the_kl_and_advises():
     prior = pb.Gaussian.around(jnp.zeros(400), std=1e-3)
     report = " ".join(str(pb.certify(KEY, dot, pb.Gaussian(memorised, 1e-3), prior, data)).split())
     assert "VACUOUS" in report
-    assert "largest term is KL" in report
+    assert "to blame is KL" in report
     assert "learn_prior" in report
 
 

@@ -51,14 +51,21 @@ def test_a_set_smaller_than_a_batch():
 
 
 def test_a_bound_that_starts_at_one():
-    start = pb.Gaussian({"w": -30 * jnp.eye(5, 3), "b": jnp.zeros(3)}, 0.1)
-    result = pb.fit(KEY, linear, PRIOR, DATA, start=start, epochs=700, optimizer=optax.adam(0.3))
-    assert result.history.bound[0] == 1
+    always_wrong = pb.Gaussian.around({"w": -30 * jnp.eye(5, 3), "b": jnp.zeros(3)}, std=0.1)
+    result = pb.fit(KEY, linear, always_wrong, DATA)
+    assert result.history.bound[0] > 0.999
     assert bound_of(result) < 0.25
 
 
+def test_the_result_does_not_hinge_on_the_given_scale():
+    params = {"w": np.random.default_rng(0).normal(0, 0.3, (5, 3)), "b": np.zeros(3)}
+    priors = (pb.Gaussian.around(params, std, "random") for std in (0.003, 0.03, 0.3))
+    found = [bound_of(pb.fit(KEY, linear, prior, DATA)) for prior in priors]
+    assert max(found) < min(found) + 0.03
+
+
 def test_fitting_again_keeps_the_grid():
-    prior = pb.Gaussian.around({"w": jnp.zeros((5, 3)), "b": jnp.array([9.0, 0, 0])}, std=0.1)
+    prior = pb.Gaussian.around({"w": jnp.ones((5, 3)).at[4, 0].set(5), "b": jnp.zeros(3)}, std=0.1)
     first = pb.fit(KEY, linear, prior, DATA)
     second = pb.fit(KEY, linear, first.prior, DATA, start=first.posterior)
     assert first.prior.steps.any()

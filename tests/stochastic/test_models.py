@@ -51,7 +51,7 @@ class Transformer(nn.Module):
     def __call__(self, tokens):
         embed = nn.Embed(6, 4)
         x = embed(tokens)
-        x = x + nn.SelfAttention(2, use_bias=False)(nn.LayerNorm()(x))
+        x = x + nn.MultiHeadDotProductAttention(2, use_bias=False)(nn.LayerNorm()(x))
         return embed.attend(x.mean(1))
 
 

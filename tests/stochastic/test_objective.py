@@ -119,8 +119,8 @@ def test_a_large_dense_layer_gets_one_scale_for_each_input():
     assert objective.init().log_scale.shape == (1, 600)
 
 
-def _family_bound(family):
-    return functools.partial(pb.bounds.pac_bayes, family)
+def _family_bound(family, **options):
+    return functools.partial(pb.bounds.pac_bayes, family, **options)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +130,13 @@ def _family_bound(family):
         (pb.bounds.quadratic, 1),
         (functools.partial(pb.bounds.pac_bayes_lambda, 0.5), 1),
         (_family_bound(pb.comparators.catoni(-1.0)), 1),
+        (_family_bound(pb.comparators.bernoulli(), log_term="upsilon_exact"), 1),
+        (
+            _family_bound(
+                pb.comparators.from_function(lambda q, p: 2 * (p - q) ** 2, (0, 1), True)
+            ),
+            1,
+        ),
         (_family_bound(pb.comparators.gaussian(4.0)), None),
         (_family_bound(pb.comparators.poisson()), None),
         (_family_bound(pb.comparators.laplace(1.0)), None),

@@ -65,10 +65,11 @@ def test_the_held_out_part_cannot_shape_the_split_or_the_prior(form):
 def test_memorised_coin_flips_are_not_certified():
     data, memorised = coin_flips()
     prior = pb.learn_prior(KEY, dot, pb.Gaussian.around(0 * memorised, std=1e-3), data)
-    assert np.mean((data[0] @ prior.mean > 0) != data[1]) < 0.35
+    assert np.mean((data[0] @ prior.mean > 0) != data[1]) < 0.3
     result = pb.fit(KEY, dot, prior, data)
-    certificate = pb.certify(KEY, dot, result.posterior, result.prior, data)
+    certificate = pb.certify(KEY, dot, result.posterior, result.prior, data, delta=1e-3)
     assert min(certificate.risk_bound, certificate.prior_network.risk_bound) > 0.5
+    assert certificate.n == 100
 
 
 def test_a_shuffling_loader_cannot_be_split():
