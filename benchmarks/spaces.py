@@ -1,0 +1,58 @@
+"""The sets from which the data-free rows' priors are chosen. They were fixed before any was run.
+
+Looking at certificates to choose a model is a choice of prior, so each row pays for its whole set
+through ``candidates``. How the posterior is trained is free.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Space = Mapping[str, Sequence[Any]]
+
+START: Space = {"seed": range(3), "std": (0.01, 0.03, 0.1), "gain": (0.0, 0.3, 1.0, 3.0)}
+
+DENSE: Space = {
+    **START,
+    "frequencies": (None, 8, 10, 12, 14, 16, 20, 28),
+    "cutoff": (4, 5, 6, 8, 10, 12, 16, math.inf),
+    "damping": (0, 1, 2, 3, 4, 6),
+    "activation": ("relu", "abs", "tanh", "gelu"),
+}
+
+LAYERS: Space = {
+    "first": (None, 4, 8, 12, 16, 24, 32, 48, 64),
+    "first_size": (1, 2, 3, 4, 5, 7),
+    "first_pool": (1, 2, 3, 4),
+    "second": (None, 8, 16, 24, 32, 48, 64, 96),
+    "second_size": (1, 3, 4, 5),
+    "second_pool": (1, 2, 3, 4),
+    "padding": ("VALID", "SAME"),
+    "pooling": ("max", "mean"),
+    "activation": ("relu", "abs", "sqrt"),
+    "centre": ("none", "space", "channels", "both"),
+}
+
+PIXELS: Space = {**START, **LAYERS, "shift": (0.0, 0.25, 0.5), "root": (False, True)}
+
+GRADIENTS: Space = {
+    **START,
+    **LAYERS,
+    "blur": (0.5, 0.7, 1.0, 1.4),
+    "directions": (6, 8, 12, 16),
+    "cells": (5, 6, 7, 8, 10, 12, 14),
+    "power": (0.25, 0.35, 0.5, 0.7),
+    "intensity": (0.0, 0.25, 0.5, 1.0),
+    "second_order": (0.0, 0.5, 1.0, 2.0),
+    "less_space": (0.0, 0.5, 0.8, 1.0),
+    "less_channels": (0.0, 0.5, 0.8, 1.0),
+    "unit": (False, True),
+}
+
+
+def candidates(space: Space, settings: Mapping[str, Any]) -> int:
+    """The size of ``space``, which must hold ``settings``."""
+    for name, value in settings.items():
+        if value not in space.get(name, ()):
+            raise ValueError(f"{name}={value!r} is outside the set that was fixed in advance.")
+    return math.prod(map(len, space.values()))
