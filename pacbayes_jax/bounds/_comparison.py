@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from pacbayes_jax.bounds._evaluate import evaluate
-from pacbayes_jax.bounds._log_terms import require_comparator, squared_term
+from pacbayes_jax.bounds._evaluate import evaluate, require_comparator
+from pacbayes_jax.bounds._log_terms import squared_term
 from pacbayes_jax.bounds._posterior import inverted
 from pacbayes_jax.comparators import Comparator
 

@@ -83,6 +83,13 @@ def evaluate(
     return _compiled(formula, options, certifies)(comparator, ends, numbers)
 
 
+def require_comparator(comparator: Any, name: str = "comparator") -> None:
+    if not isinstance(comparator, Comparator):
+        raise TypeError(
+            f"{name} must be a Comparator, such as comparators.bernoulli(), but is {comparator!r}."
+        )
+
+
 def _host_log(array: np.ndarray) -> np.ndarray:
     return np.log(array.astype(jnp.promote_types(array.dtype, np.float32)))
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import jax.numpy as jnp
 from jax import Array
 
-from pacbayes_jax.bounds._evaluate import LossRange
+from pacbayes_jax.bounds._evaluate import LossRange, require_comparator
 from pacbayes_jax.bounds._upsilon import log_upsilon
 from pacbayes_jax.comparators import (
     Bernoulli,
@@ -42,13 +42,6 @@ _TAILS = ("universal", "kl_squared")
 _COUNTS = ("risk_squared", "min_squared")
 
 _KL_SQUARED = 4.75
-
-
-def require_comparator(comparator: Any, name: str = "comparator") -> None:
-    if not isinstance(comparator, Comparator):
-        raise TypeError(
-            f"{name} must be a Comparator, such as comparators.bernoulli(), but is {comparator!r}."
-        )
 
 
 def has_tail(comparator: Comparator) -> bool:

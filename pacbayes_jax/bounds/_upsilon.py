@@ -11,7 +11,7 @@ from jax import Array
 from jax.scipy.special import gammaln, logsumexp
 
 from pacbayes_jax._checks import POSITIVE, as_numbers, require
-from pacbayes_jax.bounds._evaluate import SAMPLE_SIZES
+from pacbayes_jax.bounds._evaluate import SAMPLE_SIZES, require_comparator
 from pacbayes_jax.comparators import Bernoulli, Comparator
 
 # Covers the rounding of a float64 logarithm of a sum, relative to its largest summand.
@@ -36,6 +36,7 @@ def log_upsilon(comparator: Comparator, n: Any, *, tolerance: float = 0.01) -> A
     >>> print(f"{log_upsilon(bernoulli(), 60_000):.2f}")
     5.73
     """
+    require_comparator(comparator)
     n = as_numbers("n", n)
     if isinstance(n, jax.core.Tracer):
         raise TypeError(

@@ -59,7 +59,7 @@ def from_function(
         delta: a JAX function of two scalars. It must not decrease as p moves from q towards the
             side that is inverted. Traced values that it closes over get gradients.
         domain: the least and the greatest mean.
-        convex: your statement that the one-sided form of `delta` is jointly convex.
+        convex: your statement that `delta` is jointly convex, on both sides of p = q.
 
     >>> from pacbayes_jax.comparators import invert
     >>> pinsker = from_function(lambda q, p: 2 * (p - q) ** 2, domain=(0, 1), convex=True)
@@ -78,10 +78,12 @@ def from_cgf(
 
     Args:
         cgf: ln E exp(tX) as a JAX function `cgf(t, mean)` of two scalars. Where the expectation
-            diverges it must be infinite or NaN. Traced values that it closes over get gradients.
+            diverges it must be infinite or NaN. The Cramér function must not decrease as p moves
+            away from q, which holds in every exponential family; otherwise the inverse can stop at
+            a root that is not the last. Traced values that `cgf` closes over get gradients.
         domain: the least and the greatest mean.
-        convex: your statement that the one-sided Cramér function is jointly convex. It is, if
-            `cgf` is concave in the mean for every t ≤ 0.
+        convex: your statement that `cgf` is concave in the mean for every t ≤ 0, which makes the
+            one-sided Cramér function jointly convex.
 
     >>> import jax.numpy as jnp
     >>> from pacbayes_jax.comparators import invert

@@ -66,6 +66,15 @@ class Capped(_OfFamily):
     _ranges: ClassVar = {"cap": POSITIVE}
     convex = True
 
+    def _require(self, **means: Any) -> Any:
+        family = self.family
+        if not isinstance(family, (Gamma, InverseGaussian, NegativeBinomial)):
+            raise ValueError(
+                f"family must be gamma, inverse_gaussian or negative_binomial, but is {family!r}: "
+                "the capped comparator is proved for those three, and a convex family needs no cap."
+            )
+        return super()._require(**means)
+
     def _value(self, q: Array, p: Array) -> Array:
         # At p = 0 the perspective has a limit, which this floor reaches to within rounding.
         p = jnp.where(p < eps(q) ** 2 * q, eps(q) ** 2 * q, p)
@@ -153,11 +162,6 @@ def capped(family: Family, cap: Any) -> Capped:
     >>> print(capped(inverse_gaussian(1), 4)(1.0, 2.0))
     0.03125
     """
-    if not isinstance(family, (Gamma, InverseGaussian, NegativeBinomial)):
-        raise ValueError(
-            f"family must be gamma, inverse_gaussian or negative_binomial, but is {family!r}: "
-            "the capped comparator is proved for those three, and a convex family needs no cap."
-        )
     return Capped._checked(family=family, cap=cap)
 
 

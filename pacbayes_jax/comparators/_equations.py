@@ -19,6 +19,7 @@ from pacbayes_jax.comparators._special import (
     eps,
     expm1,
     fraction,
+    huge,
     tiny,
     weighted_exp_remainder,
 )
@@ -121,8 +122,14 @@ def outward(
 
     `strict` says that value(q, p) > 0 whenever p ≠ q, so that c = 0 gives q itself.
     """
+
+    def along(u: Array) -> Array:
+        # A jump to infinity this far out is an overflow, not a root. The solver knows one as NaN.
+        delta = value(q, sign * u)
+        return jnp.where((delta == jnp.inf) & (u > huge(u)), jnp.nan, delta)
+
     guess = jnp.sqrt(2 * abs(q)) * jnp.sqrt(c) + c
-    equation = increasing(lambda u: value(q, sign * u), c, sign * q, sign * end, guess)
+    equation = increasing(along, c, sign * q, sign * end, guess)
     return equation._replace(
         start=jnp.where(strict & (c == 0), sign * q, equation.start),
         answer=lambda u: jnp.where(u >= sign * end, end, sign * u),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pacbayes_jax.comparators._special import bits, eps, fraction, tiny
+from pacbayes_jax.comparators._special import bits, eps, fraction, huge, tiny
 
 
 class Equation(NamedTuple):
@@ -145,7 +145,7 @@ def _bracketed(equation: Equation, step: Callable[..., tuple[Array, Array]]) -> 
     )
 
     u = _unrank(state.low, dtype)
-    overflowed = state.high_is_nan & (u > jnp.finfo(dtype).max ** 0.25)
+    overflowed = state.high_is_nan & (u > huge(u))
     u = jnp.where(state.high_is_nan | is_open(state), jnp.nan, jnp.where(abs(u) < tiny(u), 0, u))
     u = _unless_at_an_end(equation, jnp.where((state.high == _rank(far)) | overflowed, far, u))
     return jnp.where(base > level + math.sqrt(eps(u)) * (1 + abs(level)), jnp.nan, u)

@@ -18,6 +18,11 @@ def tiny(x: Array) -> float:
     return float(jnp.finfo(x.dtype).tiny)
 
 
+def huge(x: Array) -> float:
+    """The size beyond which a formula in `x` that is not finite is taken to have overflowed."""
+    return float(jnp.finfo(x.dtype).max) ** 0.25
+
+
 def eps(x: Array) -> float:
     """The spacing of `x`'s dtype at 1."""
     return float(jnp.finfo(x.dtype).eps)
@@ -28,9 +33,22 @@ def bits(x: Array) -> Array:
     return lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
 
 
+@jax.custom_jvp
+def _quotient(a: Array, b: Array) -> Array:
+    """a / b. JAX's own derivative squares b, which underflows long before b does."""
+    return a / b
+
+
+_quotient.defjvps(
+    lambda da, _, a, b: da / b,
+    lambda db, value, a, b: -value * (db / b),
+)
+
+
 def divide(a: Any, b: Array, otherwise: Any) -> Array:
     """a / b, or `otherwise` where b is 0, with a gradient that the 0 does not spoil."""
-    return jnp.where(b == 0, otherwise, a / jnp.where(b == 0, 1, b))
+    quotient = _quotient(jnp.asarray(a, b.dtype), jnp.where(b == 0, 1, b))
+    return jnp.where(b == 0, otherwise, quotient)
 
 
 def fraction(part: Array, whole: Array) -> Array:

@@ -35,6 +35,12 @@ def test_posterior_averages_refuse_a_family_that_is_not_convex(bound, comparator
     ("call", "error", "message"),
     [
         (lambda: bounds.pac_bayes(comparators.bernoulli, *USUAL), TypeError, "be a Comparator"),
+        (lambda: bounds.log_upsilon(pinsker, 300), TypeError, "be a Comparator"),
+        (
+            lambda: bounds.pac_bayes(comparators.Capped(BERNOULLI, 0.9), *USUAL),
+            ValueError,
+            "proved for those three",
+        ),
         (lambda: bounds.pac_bayes(BERNOULLI, "0.1", 5, 300, 0.05), TypeError, "risk must be a"),
         (
             lambda: bounds.pac_bayes(comparators.from_function(pinsker, (0, 1)), *USUAL),

@@ -86,3 +86,21 @@ def test_gradient_on_an_explicit_mesh():
         q = jax.device_put(np.full(4, 0.2, "float32"), jax.P("data"))
         slope = jax.jit(jax.grad(lambda t, q: pc.invert(pc.catoni(t), q, 0.1).mean()))(-0.75, q)
     assert float(slope) == pytest.approx(gradient(BY_NAME["catoni"], 0.2, 0.1)[2, 0], rel=1e-5)
+
+
+@pytest.mark.parametrize("family", [pc.gamma(5), pc.inverse_gaussian(1), pc.negative_binomial(3)])
+def test_a_capped_inverse_whose_square_underflows_keeps_its_gradient(family):
+    # The comparator is homogeneous in (q, p), so the slopes do not depend on a common scale.
+    def inverse_at(q, c):
+        return pc.invert(pc.capped(family, 2), q, c)
+
+    scales = np.array([0.1, 1e-22], "float32")
+    slopes = np.array(jax.jit(jax.vmap(jax.grad(inverse_at, (0, 1))))(scales, scales))
+    np.testing.assert_allclose(slopes[:, 1], slopes[:, 0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["newton", "fixed_point"])
+def test_an_overflow_inside_the_cgf_is_not_taken_for_a_root(method):
+    # The root is (k/s) (exp((c + sq)/k) - 1), which for c = 1000 is far beyond float32.
+    p = pc.invert(pc.chernoff(pc.gamma(2), -100), 0.0, [100, 1000], method=method)
+    np.testing.assert_allclose(p, [math.expm1(50) / 50, np.inf], rtol=1e-4)
