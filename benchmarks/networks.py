@@ -1,6 +1,8 @@
 """The networks of the certified rows. Their fields are the settings in `spaces`."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +23,15 @@ def _flat(x: jax.Array) -> jax.Array:
     return x.reshape(len(x), -1)
 
 
+def _pooled(combine: Callable[..., jax.Array], x: jax.Array, size: int) -> jax.Array:
+    """Pools by strided slices, whose gradient is twice as fast on a CPU as that of a window."""
+    end = x.shape[1] // size * size
+    x = functools.reduce(combine, [x[:, i:end:size] for i in range(size)])
+    return functools.reduce(combine, [x[:, :, i:end:size] for i in range(size)])
+
+
 def _less_means(x: jax.Array, space: float, channels: float) -> jax.Array:
-    """Takes away shares of an example's own means, which add noise but tell classes apart little."""
+    """Takes away shares of an example's own means, which carry more noise than signal."""
     x = x - space * x.mean((1, 2), keepdims=True)
     return x - channels * x.mean(3, keepdims=True)
 
@@ -75,10 +84,10 @@ class Layers(nn.Module):
         return nn.Dense(10)(_flat(x))
 
     def activate(self, x: jax.Array, pool: int) -> jax.Array:
-        cells = x.shape[1] // pool
-        x = x[:, : cells * pool, : cells * pool].reshape(len(x), cells, pool, cells, pool, -1)
         activation = ACTIVATIONS[self.activation]
-        return activation(x.max((2, 4))) if self.pooling == "max" else activation(x).mean((2, 4))
+        if self.pooling == "max":
+            return activation(_pooled(jnp.maximum, x, pool))
+        return _pooled(jnp.add, activation(x), pool) / pool**2
 
 
 class Pixels(Layers):
@@ -118,3 +127,22 @@ class Gradients(Layers):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.layers(self.describe(x))
+
+
+def jitter(key: jax.Array, image: jax.Array) -> jax.Array:
+    """A small random affine map of one image, for training a prior."""
+    draws = jax.random.uniform(key, (2, 3), minval=-1)
+    points = jnp.indices((28, 28)) - 13.5
+    moved = jnp.tensordot(jnp.eye(2) + 0.15 * draws[:, :2], points, 1) + 13.5
+    moved = moved + 2 * draws[:, 2, None, None]
+    return jax.scipy.ndimage.map_coordinates(image[..., 0], list(moved), order=1)[..., None]
+
+
+class Described(Gradients):
+    """A hidden layer on oriented-gradient features, for a learned prior."""
+
+    width: int = 256
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return nn.Dense(10)(nn.relu(nn.Dense(self.width)(_flat(self.describe(x)))))

@@ -28,7 +28,7 @@ def low_frequencies(images: jax.Array, count: int, cutoff: float) -> jax.Array:
         return cosines * jnp.sqrt(jnp.where(waves == 0, 1, 2) / size)
 
     radius = jnp.hypot(*jnp.indices((count, count)))[..., None]
-    coefficients = _separable(*map(basis, images.shape[-3:-1]), images)
+    coefficients = _separable(basis(images.shape[-3]), basis(images.shape[-2]), images)
     return coefficients * jnp.exp(-((radius / cutoff) ** 2) / 2)
 
 

@@ -53,7 +53,8 @@ class Record:
         weights: a digest of the posterior, or of a fixed model's weights.
         data: a digest of the certified examples that ignores their order.
         data_order: one that does not.
-        constants: how many floating-point values the model and the loss close over.
+        distinct: about how many of them differ from each other.
+        constants: how many numbers the model and the loss close over.
         constants_digest: a digest of them.
         versions: of the packages that were used.
     """
@@ -66,6 +67,7 @@ class Record:
     weights: str
     data: str
     data_order: str
+    distinct: int
     constants: int
     constants_digest: str
     versions: dict[str, str]

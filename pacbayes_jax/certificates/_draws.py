@@ -18,7 +18,7 @@ from pacbayes_jax.stochastic._keys import derive_key, key_words
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._task import MEMORY, trace_model
-from pacbayes_jax.stochastic._trees import PyTree
+from pacbayes_jax.stochastic._trees import PyTree, digest
 
 _MOST_DRAWS = 10_000
 
@@ -112,6 +112,7 @@ def certify_draws(
         log_ratios.append(_float64.log_ratio(case.posterior, case.prior, noise))
     risks = _measure.risks(case.task, _stack(weights), vote=vote, memory=memory, progress=progress)
     evidence = Draws(
+        digest=digest(weights),
         risks=tuple(risks[:draws]),
         log_ratios=tuple(log_ratios),
         vote_risk=risks[draws] if vote else None,

@@ -16,6 +16,9 @@ from pacbayes_jax.certificates._float64 import lowered, raised
 
 Range: TypeAlias = tuple[float, float]
 
+BLOCK_LEVELS = 2**13
+"""A block's mean is rounded up to one of this many steps across the loss's range."""
+
 FAMILIES: dict[str, type[comparators.Family]] = {
     "Gaussian": comparators.Gaussian,
     "Poisson": comparators.Poisson,
@@ -131,6 +134,9 @@ class Sampled:
             sizes, means, counts = np.array(self.blocks, float).reshape(-1, 3).T
             if sizes @ counts != n * self.passes:
                 raise ValueError("the blocks do not add up to whole passes over n examples.")
+            excess = (sizes * counts @ means / (n * self.passes) - self.mean) / np.ptp(loss_range)
+            if not -1e-9 <= excess <= 1.001 / BLOCK_LEVELS:
+                raise ValueError("the blocks' means do not add up to the mean.")
             weights = sizes / self.block_size
             risk = bounds.betting(
                 means, weights, for_sampling, counts=counts, loss_range=loss_range
@@ -152,6 +158,7 @@ class Draws:
     """The losses of weights drawn from a posterior.
 
     Attributes:
+        digest: a digest of the drawn weights.
         risks: each draw's mean loss.
         log_ratios: the log of the posterior's density over the prior's at each.
         vote_risk: the error rate of their vote, if that is what is certified.
@@ -159,6 +166,7 @@ class Draws:
     """
 
     kind: Literal["draws"] = "draws"
+    digest: str
     risks: tuple[float, ...]
     log_ratios: tuple[float, ...]
     vote_risk: float | None

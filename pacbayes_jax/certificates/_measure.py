@@ -1,7 +1,6 @@
 """The losses of fixed weights, and the record of what was measured."""
 
 import functools
-from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -35,18 +34,11 @@ def record(
         weights=digest(weights),
         data=task.examples.digest,
         data_order=task.examples.order,
+        distinct=task.examples.distinct,
         constants=sum(array.size for array in constants),
         constants_digest=digest(sorted(map(digest, constants))),
         versions=versions(),
     )
-
-
-def padded_batches(task: Task, size: int, progress: bool | None) -> Iterator[tuple[Batch, int]]:
-    """One pass over the examples, as batches of one shape, each with its number of real rows."""
-    with progress_bar("certify", task.examples.n, "example", progress) as bar:
-        for batch in task.examples.batches(size):
-            yield pad(batch, size), length(batch)
-            bar.update(length(batch))
 
 
 def tally_votes(outputs: jax.Array) -> jax.Array:
@@ -88,9 +80,11 @@ def risks(
     size = rows_for_each(task.model, stacked, task.examples.n, memory)
     programs, stacked = jax.device_put(((*task.model.split(), task.score), stacked))
     totals = np.zeros(_networks(stacked) + vote)
-    for batch, rows in padded_batches(task, size, progress):
-        losses = np.asarray(_losses(programs, stacked, batch, vote))
-        totals += task.checked_losses(losses[:, :rows]).sum(1)
+    with progress_bar("certify", task.examples.n, "example", progress) as bar:
+        for batch in task.examples.batches(size):
+            losses = np.asarray(_losses(programs, stacked, pad(batch, size), vote))
+            totals += task.checked_losses(losses[:, : length(batch)]).sum(1)
+            bar.update(length(batch))
     return (totals / task.examples.n).clip(*task.loss.range).tolist()
 
 

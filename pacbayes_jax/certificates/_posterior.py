@@ -1,6 +1,7 @@
 """The certificate of a posterior's randomised predictor."""
 
 import collections
+import itertools
 import math
 from typing import Literal
 
@@ -8,12 +9,12 @@ import jax
 import numpy as np
 
 from pacbayes_jax._checks import POSITIVE
-from pacbayes_jax.certificates import _float64, _measure
+from pacbayes_jax.certificates import _float64
 from pacbayes_jax.certificates._case import Case
 from pacbayes_jax.certificates._certificate import Certificate
-from pacbayes_jax.certificates._evidence import Range, Sampled
-from pacbayes_jax.stochastic._arguments import count, number
-from pacbayes_jax.stochastic._data import Batch, Data
+from pacbayes_jax.certificates._evidence import BLOCK_LEVELS, Range, Sampled
+from pacbayes_jax.stochastic._arguments import count, number, progress_bar
+from pacbayes_jax.stochastic._data import Batch, Data, length, pad
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
 from pacbayes_jax.stochastic._noise import NoisyModel
@@ -24,7 +25,6 @@ _DEFAULT_LOSSES = 150_000
 _MOST_LOSSES = 1e11
 _MOST_PASSES = 2**31
 _LOSSES_PER_CALL = 2**18
-_BLOCK_LEVELS = 2**13
 
 
 @jax.default_matmul_precision("highest")
@@ -71,11 +71,7 @@ def certify(
     Raises:
         ValueError: for bad input, or a prior that looks trained and states no origin.
     """
-    if not (loss := as_loss(loss)).bounded:
-        raise ValueError(
-            f"loss has the unbounded range {loss.range}, and sampling cannot bound a posterior's "
-            "mean of that. Clip it, or certify drawn weights with pb.certify_draws(family=...)."
-        )
+    loss = bounded(loss)
     block_size = count("block_size", block_size)
     if sampling is None:
         sampling = "betting" if block_size > 1 and slack is None else "chernoff"
@@ -95,6 +91,15 @@ def certify(
         blocks=tally.blocks,
     )
     return case.conclude(evidence, None, memory, progress)
+
+
+def bounded(loss: Loss | LossFunction) -> Loss:
+    if not (loss := as_loss(loss)).bounded:
+        raise ValueError(
+            f"loss has the unbounded range {loss.range}, and sampling cannot bound a posterior's "
+            "mean of that. Clip it, or certify drawn weights with pb.certify_draws(family=...)."
+        )
+    return loss
 
 
 def _choose_passes(case: Case, passes: int | None, slack: float | None, block_size: int) -> int:
@@ -137,7 +142,7 @@ class _Tally:
             return
         sizes = np.minimum(self.block_size, self.n - (start - start % self.block_size + edges))
         # Rounding a block's mean up can only raise the bound, and it keeps the certificate small.
-        levels = np.ceil(sums / sizes * _BLOCK_LEVELS).astype(int).clip(max=_BLOCK_LEVELS)
+        levels = np.ceil(sums / sizes * BLOCK_LEVELS).astype(int).clip(max=BLOCK_LEVELS)
         for size in np.unique(sizes).tolist():
             self.counts.update((size, level) for level in levels[:, sizes == size].ravel().tolist())
 
@@ -147,7 +152,7 @@ class _Tally:
 
     @property
     def blocks(self) -> tuple[tuple[int, float, int], ...] | None:
-        means = np.linspace(*self.range, _BLOCK_LEVELS + 1).tolist()
+        means = np.linspace(*self.range, BLOCK_LEVELS + 1).tolist()
         rows = tuple((size, means[level], k) for (size, level), k in sorted(self.counts.items()))
         return rows if self.betting else None
 
@@ -177,10 +182,12 @@ def _sample_losses(case: Case, tally: _Tally, memory: float, progress: bool | No
     score, size = jax.device_put(task.score), model.batch_size
     calls = math.ceil(tally.passes * size / _LOSSES_PER_CALL)
     group = math.ceil(tally.passes / calls)
-    for index, (batch, rows) in enumerate(_measure.padded_batches(task, size, progress)):
-        for first in range(0, tally.passes, group):
-            passes = np.arange(first, first + group, dtype=np.uint32)
-            losses = np.asarray(_losses(model, score, key, batch, np.uint32(index * size), passes))
-            tally.add(
-                task.checked_losses(losses[: tally.passes - first, :rows]), first, index * size
-            )
+    with progress_bar("certify", tally.n * tally.passes, "loss", progress) as bar:
+        for start, batch in zip(itertools.count(0, size), task.examples.batches(size)):
+            padded = pad(batch, size)
+            for first in range(0, tally.passes, group):
+                passes = np.arange(first, first + group, dtype=np.uint32)
+                losses = np.asarray(_losses(model, score, key, padded, np.uint32(start), passes))
+                losses = losses[: tally.passes - first, : length(batch)]
+                tally.add(task.checked_losses(losses), first, start)
+                bar.update(losses.size)

@@ -1,9 +1,12 @@
 """Checking a certificate against the model and data that it claims to be about."""
 
+import functools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pacbayes_jax.certificates._certificate import Certificate, verify
 from pacbayes_jax.certificates._draws import certify_draws
@@ -15,6 +18,7 @@ from pacbayes_jax.stochastic._gaussian import Prior
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._storage import VerificationError
+from pacbayes_jax.stochastic._trees import PyTree, digest
 
 _SAME = {
     "loss": "another loss",
@@ -33,14 +37,14 @@ def recheck(
     data: Data,
     *,
     prior: Prior | None = None,
+    drawn: list[PyTree] | None = None,
     loss: Loss | LossFunction = zero_one,
     progress: bool | None = None,
 ) -> Certificate:
     """Measures a certificate again, with its own key and settings, and compares.
 
     Digests must be equal, and measured losses equal up to the rounding that differs between
-    devices. If the examples come in another order they meet other draws, and a posterior's
-    empirical risk need only agree within sampling error.
+    devices. A posterior's noise is keyed by position, so its examples must come in the same order.
 
     Args:
         certificate: the certificate.
@@ -48,6 +52,7 @@ def recheck(
         weights: the posterior, or for a test-set certificate the model's parameters.
         data: the examples.
         prior: the prior, unless it is a test-set certificate.
+        drawn: for a certificate of draws, networks to confirm as those that it is about.
         loss: the loss that was certified.
         progress: whether to show a bar; by default, only in a terminal or notebook.
 
@@ -58,8 +63,17 @@ def recheck(
         VerificationError: naming the first thing that differs.
     """
     verify(certificate)
-    redone = _redo(certificate, apply, weights, data, prior, loss, progress)
+    if prior is None and certificate.record.prior is not None:
+        raise ValueError("prior is needed to recheck this certificate.")
+    redone, redrawn = _redo(certificate, apply, weights, data, prior, loss, progress)
     _compare(certificate, redone)
+    if drawn is not None:
+        same = (
+            isinstance(certificate.evidence, Draws) and digest(drawn) == certificate.evidence.digest
+        )
+        close = functools.partial(np.allclose, rtol=1e-5, atol=1e-6)
+        if not (same and jax.tree.all(jax.tree.map(close, list(drawn), redrawn))):
+            raise VerificationError("drawn is not the list of networks that was certified.")
     return redone
 
 
@@ -71,22 +85,23 @@ def _redo(
     prior: Any,
     loss: Loss | LossFunction,
     progress: bool | None,
-) -> Certificate:
+) -> tuple[Certificate, list[PyTree]]:
     evidence, record = certificate.evidence, certificate.record
     options: dict[str, Any] = {"loss": loss, "progress": progress}
     options |= {"delta": certificate.delta, "candidates": certificate.candidates}
     if not isinstance(evidence, Sampled):
         options["family"] = evidence.tail and evidence.tail.family
     if isinstance(evidence, HeldOut):
-        return certify_test_set(apply, weights, data, **options)
+        return certify_test_set(apply, weights, data, **options), []
     arguments = jnp.array(record.key, jnp.uint32), apply, weights, prior, data
     options["fresh"] = record.prior is not None and record.prior.fresh
     if isinstance(evidence, Draws):
         options |= {"draws": len(evidence.risks), "vote": evidence.vote_risk is not None}
-        return certify_draws(*arguments, **options).certificate
+        again = certify_draws(*arguments, **options)
+        return again.certificate, again.weights
     options |= {"passes": evidence.passes, "block_size": evidence.block_size}
     options["sampling"] = "chernoff" if evidence.blocks is None else "betting"
-    return certify(*arguments, **options)
+    return certify(*arguments, **options), []
 
 
 def _compare(stated: Certificate, found: Certificate) -> None:
@@ -100,12 +115,9 @@ def _compare(stated: Certificate, found: Certificate) -> None:
         )
     low, high = stated.record.loss_range
     width = high - low if math.isfinite(high - low) else abs(found.empirical_risk)
-    noise = 1e-4 * width
     if isinstance(found.evidence, Sampled) and stated.record.data_order != found.record.data_order:
-        # By Hoeffding's inequality, two honest runs differ by more once in a billion times.
-        terms = found.n * found.evidence.passes / found.evidence.block_size
-        noise += width * math.sqrt(math.log(2e9) / terms)
-    for name, tolerance in (("empirical_risk", noise), ("risk_bound", 10 * noise)):
+        raise VerificationError("the certificate was made with these examples in another order.")
+    for name, tolerance in (("empirical_risk", 1e-4 * width), ("risk_bound", 3e-4 * width)):
         ours, theirs = getattr(stated, name), getattr(found, name)
         if not math.isclose(ours, theirs, abs_tol=tolerance):
             raise VerificationError(

@@ -53,7 +53,8 @@ def _predictor(certificate: "Certificate") -> str:
         case Sampled():
             return (
                 "This is about the randomised predictor, which draws new weights from the "
-                "posterior for each prediction. It does not cover the network with the mean weights."
+                "posterior for each prediction. It does not cover the network with the mean "
+                "weights."
             )
         case Draws(vote_risk=None, risks=(_,)):
             return "This is about the one network that was drawn, not the posterior or its mean."
@@ -90,6 +91,11 @@ def _explanations(certificate: "Certificate") -> dict[str, str]:
 def assumptions(certificate: "Certificate") -> list[str]:
     record, evidence, prior = certificate.record, certificate.evidence, certificate.record.prior
     lines = ["The examples are distinct, independent draws from the same source as future ones."]
+    if record.distinct < 0.9 * certificate.n:
+        lines.append(
+            f"Only about {record.distinct:,} of the {certificate.n:,} examples differ. If the rest "
+            "are copies, and not chance repeats, this certificate is false."
+        )
     chosen = "model" if prior is None else "prior"
     if prior is None:
         lines.append("The model was not trained or tuned on these examples.")

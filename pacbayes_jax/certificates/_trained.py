@@ -1,15 +1,17 @@
 """One call from a model's starting and trained weights to a certificate."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from pacbayes_jax.certificates._certificate import Certificate
-from pacbayes_jax.certificates._posterior import certify
+from pacbayes_jax.certificates._posterior import bounded, certify
 from pacbayes_jax.stochastic._arguments import failure_probability
-from pacbayes_jax.stochastic._data import Data
+from pacbayes_jax.stochastic._data import Data, take
 from pacbayes_jax.stochastic._fit import fit
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior
 from pacbayes_jax.stochastic._keys import key_words
@@ -18,7 +20,7 @@ from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._models import freeze, select
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._search import search
-from pacbayes_jax.stochastic._task import Task
+from pacbayes_jax.stochastic._task import Task, trace_model
 from pacbayes_jax.stochastic._trees import (
     PyTree,
     as_weights,
@@ -74,7 +76,7 @@ def certify_trained(
         if not (isinstance(pair, tuple) and len(pair) == 2 and callable(pair[0])):
             raise ValueError(f"{name} must be a pair (apply, params), as pb.models returns.")
     # Mistakes in these should not wait for the search.
-    words, delta = key_words(key), failure_probability(delta)
+    words, delta, loss = key_words(key), failure_probability(delta), bounded(loss)
     inspect.signature(certify).bind_partial(**options)
 
     (apply, params), weights = start, as_weights("trained", trained[1])
@@ -90,6 +92,7 @@ def certify_trained(
     prior = Gaussian.around(params, origin=origin)
     task = Task.of(apply, prior.mean, data, loss)
     audit(task, prior)
+    _check_order(task, prior, trained)
     posterior, prior = search(words, task, prior, weights, progress)
     if epochs:
         posterior, prior, _ = fit(
@@ -99,3 +102,15 @@ def certify_trained(
         key, apply, posterior, prior, data, delta=delta, loss=loss, progress=progress, **options
     )
     return Certified(certificate, apply, posterior, prior)
+
+
+def _check_order(task: Task, prior: Prior, trained: tuple[Apply, PyTree]) -> None:
+    """Refuses, whatever its origin, a start that fits the data clearly better than its result."""
+    model = trace_model(*trained, take(task.examples.sample[0], 0))
+    before = task.sample_losses(task.sample_outputs(prior.mean))
+    after = task.sample_losses(dataclasses.replace(task, model=model).sample_outputs(trained[1]))
+    if np.mean(after - before) > 3 * np.std(after - before) / len(before) ** 0.5:
+        raise ValueError(
+            f"start fits the data better than trained: its {task.loss.name} is {before.mean():.3g} "
+            f"against {after.mean():.3g}. Are the two swapped?"
+        )

@@ -16,6 +16,7 @@ Data: TypeAlias = tuple[PyTree, Any] | Iterable[Any]
 """``(x, y)``, or something that yields such pairs and can be read more than once."""
 
 _READ_BYTES = 2**24
+_SKETCH = 4096  # The least so many hashes show how densely all of them lie.
 _SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 2**26
 
 
@@ -89,7 +90,10 @@ def _as_pair(pair: Any) -> Batch:
         )
     x, y = as_arrays("x", pair[0]), as_arrays("y", np.asanyarray(pair[1]))
     if length(x) != len(y):
-        raise ValueError(f"x and y differ in length: x has {length(x)} examples, y has {len(y)}.")
+        hint = " A list of arrays counts as several inputs: stack its rows." * isinstance(x, list)
+        raise ValueError(
+            f"x and y differ in length: x has {length(x)} examples, y has {len(y)}." + hint
+        )
     return x, y
 
 
@@ -165,14 +169,23 @@ class Digests:
 
     def __init__(self) -> None:
         self._sum, self._sequence = 0, hashlib.sha256()
+        self._least = np.empty(0, np.uint64)
 
     def update(self, batch: Batch) -> None:
         x, y = batch
         columns = [*jax.tree.leaves(x), y.astype(np.float64)]  # A label's dtype is immaterial.
         columns = [np.ascontiguousarray(c).reshape(len(y), -1).view(np.uint8) for c in columns]
         hashes = [hashlib.sha256(row).digest() for row in np.concatenate(columns, axis=1)]
-        self._sequence.update(b"".join(hashes))
+        self._sequence.update(joined := b"".join(hashes))
+        self._least = np.union1d(self._least, np.frombuffer(joined, "<u8")[::4])[:_SKETCH]
         self._sum += sum(map(int.from_bytes, hashes))
+
+    @property
+    def distinct(self) -> int:
+        """The number of different examples: exact if small, and otherwise within a few percent."""
+        if len(self._least) < _SKETCH:
+            return len(self._least)
+        return (_SKETCH - 1) * 2**64 // int(self._least[-1])
 
     @property
     def unordered(self) -> str:
@@ -190,6 +203,7 @@ class Examples:
     Attributes:
         source: where to read it again.
         n: the number of examples.
+        distinct: about how many of them differ.
         digest: a digest that ignores their order.
         order: one that does not.
         sample: up to a few thousand of them, from all over.
@@ -197,6 +211,7 @@ class Examples:
 
     source: Source
     n: int
+    distinct: int
     digest: str
     order: str
     sample: Batch
@@ -214,7 +229,8 @@ class Examples:
             # A stride of 3^k, so that labels in a cycle of 2 or 10 all appear.
             while n > stride * np.clip(_SAMPLE_BYTES // row_bytes(batch), 16, _SAMPLE_ROWS):
                 kept, stride = [take(concatenate(kept), slice(None, None, 3))], 3 * stride
-        return Examples(source, n, digests.unordered, digests.ordered, concatenate(kept))
+        distinct = min(n, digests.distinct)
+        return Examples(source, n, distinct, digests.unordered, digests.ordered, concatenate(kept))
 
     def select(self, keep: np.ndarray) -> "Examples":
         """The examples at some positions."""

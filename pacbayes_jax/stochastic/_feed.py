@@ -37,7 +37,7 @@ class Feed:
     resident: Batch | None
 
     @staticmethod
-    def of(task: Task, batch_size: int) -> "Feed":
+    def of(task: Task, batch_size: int, *, precompute: bool = True) -> "Feed":
         examples, arrays = task.examples, task.examples.source.arrays
         steps = -(-examples.n // batch_size)
         size = -(-examples.n // steps)
@@ -47,7 +47,7 @@ class Feed:
         features, head = task.model.split()
         shapes = jax.tree.leaves(features.output_shapes)
         feature_bytes = examples.n * sum(s.size * s.dtype.itemsize for s in shapes)
-        if features.has_products and feature_bytes <= _RESIDENT_BYTES:
+        if precompute and features.has_products and feature_bytes <= _RESIDENT_BYTES:
             x, y = arrays if examples.source.keep is None else take(arrays, examples.source.keep)
             resident = run_on_rows(features, (), x), as_seen("y", y)
             return Feed(head, examples, size, steps, jax.device_put(resident))

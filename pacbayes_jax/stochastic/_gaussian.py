@@ -16,6 +16,7 @@ from pacbayes_jax.stochastic._trees import (
     as_weights,
     check_finite,
     check_same_layout,
+    digest,
     named_leaves,
 )
 
@@ -143,6 +144,9 @@ def checked_prior(prior: Any) -> Prior:
                 f"prior.steps must hold {leaves} integers from -{_grid.MAX_STEPS} to "
                 f"{_grid.MAX_STEPS}, one for each leaf, not {steps}."
             )
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given.mean))
+    if prior.split is not None and not traced and digest(given.mean) != prior.split.mean_digest:
+        raise ValueError("prior's mean is not the one that learn_prior trained on its split.")
     return dataclasses.replace(prior, mean=given.mean, given_std=given.std)
 
 

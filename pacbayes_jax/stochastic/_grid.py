@@ -77,13 +77,13 @@ def best_point(divergences: np.ndarray) -> np.ndarray:
     return best
 
 
-def relaxed_charge(offset: jax.Array, deviations: jax.Array) -> jax.Array:
-    """A continuous stand-in for the charge, in log scales, for training.
+def relaxed_charges(offset: jax.Array, deviations: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Continuous stand-ins, for training, for the charges of an offset and of deviations from it.
 
-    Its cusp at 0 holds a leaf at the shared offset until deviating gains more than it costs.
+    Both are in log scale. The cusp at 0 holds a leaf at the shared offset until deviating gains more than it costs.
     """
     price = float(_move_cost(_WIDTH)) + math.log(max(deviations.size, 1))
-    return float(_AS_GIVEN) + 2 * _cusp(offset) + price * _cusp(deviations).sum()
+    return float(_AS_GIVEN) + 2 * _cusp(offset), price * _cusp(deviations).sum()
 
 
 def _cusp(x: jax.Array) -> jax.Array:

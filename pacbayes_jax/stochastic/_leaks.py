@@ -23,11 +23,6 @@ A prior that has seen the certified examples gives a false certificate. The vali
 
 
 @jax.jit
-def _losses(score: Program, outputs: PyTree, labels: jax.Array) -> jax.Array:
-    return jax.vmap(score)(outputs, labels)
-
-
-@jax.jit
 def _constant_risks(score: Program, constants: PyTree, labels: jax.Array) -> jax.Array:
     return jax.lax.map(lambda c: jax.vmap(score, (None, 0))(c, labels).mean(), constants)
 
@@ -41,6 +36,9 @@ def constant_risk(task: Task, outputs: PyTree) -> float:
         scores = np.log(counts + 1e-3 + 1e-3 * np.arange(task.classes) / task.classes)
         scores = scores[1:] - scores[0] if outputs[0].size == 1 else scores
         constants[0] = scores.reshape(outputs.shape[1:])
+    elif isinstance(outputs, np.ndarray) and outputs.size == labels.size:
+        for row, centre in enumerate((np.mean(labels, 0), np.median(labels, 0))):
+            constants[row] = np.reshape(centre, outputs.shape[1:])
     risk = float(jnp.nanmin(_constant_risks(task.score, constants, labels)))
     return float(np.clip(risk, *task.loss.range))
 
@@ -52,7 +50,7 @@ def audit(task: Task, prior: Prior) -> float:
         The loss of the best constant prediction, with which the prior was compared.
     """
     outputs = task.sample_outputs(prior.mean)
-    losses = np.asarray(_losses(task.score, outputs, task.examples.sample[1]))
+    losses = task.sample_losses(outputs)
     # A model may be undefined at the prior's mean, which has probability 0.
     task.checked_losses(losses[losses != task.loss.range[1]])
     risk = losses.mean()
@@ -66,7 +64,7 @@ def audit(task: Task, prior: Prior) -> float:
         )
     if (constants := sum(array.size for array in closed_over(task))) > MOST_CONSTANTS:
         raise ValueError(
-            f"apply or the loss closes over {constants:,} floating-point values. They are part of "
+            f"apply or the loss closes over {constants:,} numbers. They are part of "
             f"the prior, which has no origin.\n{_ROUTES}"
         )
     least = task.loss.range[0] if np.isfinite(task.loss.range[0]) else 0.0
@@ -79,5 +77,5 @@ def audit(task: Task, prior: Prior) -> float:
 
 
 def closed_over(task: Task) -> list[np.ndarray]:
-    """The floating-point constants of the model and the loss."""
+    """The constants of the model and the loss."""
     return task.model.closed_over() + task.score.closed_over()

@@ -91,6 +91,10 @@ def class_scores(outputs: PyTree) -> jax.Array:
             "apply must return one score for each class of ONE example, but its output has shape "
             f"{jax.tree.map(jnp.shape, outputs)}."
         )
+    if outputs.size == 1 and not jnp.issubdtype(outputs.dtype, jnp.floating):
+        raise ValueError(
+            f"apply must return scores or a logit, not a class of type {outputs.dtype}."
+        )
     scores = jnp.ravel(outputs).astype(jnp.promote_types(outputs.dtype, jnp.float32))
     return jnp.pad(scores, (1, 0)) if scores.size == 1 else scores
 
@@ -125,23 +129,26 @@ def _log_likelihood(scores: jax.Array, truth: jax.Array) -> jax.Array:
 
 
 def smooth_error(
-    outputs: jax.Array, labels: jax.Array, *, temperature: float = 0.2, power: float = 0.5
+    outputs: jax.Array, labels: jax.Array, *, temperature: float = 0.45, power: float = 0.5
 ) -> jax.Array:
     """The default surrogate of the 0-1 loss: the batch's mean of 1 − p(label)^power.
 
     p is a softmax whose temperature follows the batch's typical margin, so that, like the 0-1
-    loss, it cannot be lowered by scaling the scores. The power keeps some gradient on examples
-    that are badly wrong, and less than cross-entropy does (Zhang and Sabuncu, 2018).
+    loss, it cannot be lowered by scaling the scores. It also follows the root of the error rate:
+    the fewer the errors, the closer they lie to the boundary. The power keeps some gradient on
+    examples that are badly wrong, and less than cross-entropy does.
     """
     scores = jax.vmap(class_scores)(outputs)
     truth, _ = one_hot(labels, scores.shape[1])
     rival = jnp.where(truth, -jnp.inf, scores).max(1)
     margins = jnp.where(truth, scores, 0).sum(1) - rival
+    errors = jnp.mean(margins <= 0)
     # Masked classes, at minus infinity, take no part in the scale or its gradient.
     margins, possible = jnp.where(jnp.isfinite(margins), margins, 0), scores > -jnp.inf
-    scale = temperature * jnp.mean(jnp.abs(margins)) + 1e-15
+    scale = temperature * jnp.sqrt(errors + 0.005) * jnp.mean(jnp.abs(margins)) + 1e-15
     scores = jnp.where(possible, jnp.where(possible, scores, 0) / scale, -jnp.inf)
-    return -jnp.expm1(power * _log_likelihood(scores, truth)).mean()
+    # Training follows the slope of the logarithm. A hundredth of an error bounds that.
+    return (0.01 - jnp.expm1(power * _log_likelihood(scores, truth)).sum()) / len(labels)
 
 
 @functools.cache

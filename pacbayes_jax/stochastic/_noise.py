@@ -46,7 +46,7 @@ class NoisyModel:
         plan = model.plan(full=frozenset(np.flatnonzero(list(wide)).tolist()))
         rows = rows_within(memory, plan.own_bytes + plan.shared_bytes / block_size, n)
         most = max(rows, rows_within(memory, plan.own_bytes, min(block_size, n)))
-        width = max(w for w in range(1, most + 1) if block_size % w == 0)
+        width = max(w for w in range(1, most + 1) if block_size % w == 0 or block_size >= n)
         groups = rows_within(memory, width * plan.own_bytes + plan.shared_bytes, -(-n // width))
         groups = min(groups, -(-rows // width)) if width == block_size else 1
         noisy = NoisyModel(*model.split(), posterior, plan.full, block_size, groups, width)

@@ -175,17 +175,16 @@ class Objective:
         outputs = noisy_outputs(key, self.apply, self._posterior(theta), x)
         losses = jax.vmap(self.loss)(outputs, y)
         kl = jnp.stack([whitened_kl(*x) for x in leaves_of(theta.shift, theta.log_scale)]).sum()
-        charge = _grid.relaxed_charge(theta.offset, theta.deviations)
-        parts = Parts(losses.mean().clip(*self.loss.range), kl, charge)
+        shared, per_leaf = _grid.relaxed_charges(theta.offset, theta.deviations)
+        parts = Parts(losses.mean().clip(*self.loss.range), kl, shared + per_leaf)
+        nats = _with_gradient_of(kl_weight * (kl + shared), kl + shared) + per_leaf
 
         # A loss out of range makes the value and the gradient NaN. It does so by division, which
         # XLA never duplicates: otherwise it solves for the bound again in each leaf's update.
         one = nan_unless(self.loss.admits(losses).all(), jnp.ones_like(kl))
-        value = self._bound(parts.risk, kl + charge)
+        value = self._bound(parts.risk, nats)
         smooth = self._smooth_risk(parts.risk, outputs, y)
-        guide = self._guide(
-            value, smooth / one, (_with_gradient_of(kl_weight * kl, kl) + charge) / one
-        )
+        guide = self._guide(value, smooth / one, nats / one)
         return _with_gradient_of(guide, value), parts
 
     def finish(self, theta: Theta) -> tuple[Gaussian, Prior]:

@@ -23,6 +23,7 @@ class Split:
         held_out: how many it did not see.
         seen_digest: an order-independent digest of the first part.
         held_out_digest: the same for the second.
+        mean_digest: a digest of the mean that came of it.
     """
 
     key: tuple[int, ...]
@@ -30,6 +31,7 @@ class Split:
     held_out: int
     seen_digest: str
     held_out_digest: str
+    mean_digest: str
 
     @property
     def held_out_rows(self) -> np.ndarray:

@@ -101,6 +101,17 @@ class Program:
     def has_products(self) -> bool:
         return any(eqn.primitive.name in _PRODUCTS for eqn in _all_equations(self.graph.jaxpr))
 
+    @property
+    def ends_in_sigmoid(self) -> bool:
+        jaxpr = self.graph.jaxpr
+        var = jaxpr.outvars[0]
+        for eqn in reversed(jaxpr.eqns):
+            if any(var is result for result in eqn.outvars):
+                if eqn.primitive.name not in (*_RESHAPES, "slice", "convert_element_type"):
+                    return eqn.primitive.name == "logistic"
+                var = eqn.invars[0]
+        return False
+
     def sample(
         self,
         keys: Keys,
@@ -189,8 +200,8 @@ class Program:
         )
 
     def closed_over(self) -> list[np.ndarray]:
-        """The floating-point arrays inside the model, but for those that repeat one value."""
-        arrays = (_floats(value) for value in (*self.constants, *_embedded(self.graph.jaxpr)))
+        """The arrays inside the model that could be weights, unless they repeat one value."""
+        arrays = (_weightlike(value) for value in (*self.constants, *_embedded(self.graph.jaxpr)))
         return [array for array in arrays if array.size > 1 and np.any(array != array.flat[0])]
 
     def has_moved_statistics(self) -> bool:
@@ -350,6 +361,8 @@ class _Sampler:
             return first.astype(result.dtype)
         if name in _RESHAPES and first.mean.size == result.size:
             order = eqn.params["dimensions"] if name == "reshape" else None
+            if name == "broadcast_in_dim":
+                order = np.argsort(eqn.params["broadcast_dimensions"]).tolist()
             return (first.transpose(order) if order else first).reshape(result.shape)
         return None
 
@@ -433,18 +446,18 @@ def _embedded(jaxpr: Jaxpr) -> Iterator[Any]:
             yield jax.random.key_data(value) if is_key else value
 
 
-def _floats(value: Any) -> np.ndarray:
-    """A value on the host, or no values if it is not floating-point."""
-    return (
-        np.asarray(value) if jnp.issubdtype(jnp.result_type(value), jnp.floating) else np.empty(0)
-    )
+def _weightlike(value: Any) -> np.ndarray:
+    """A value on the host if it is floating-point or quantised, and otherwise no values."""
+    dtype = jnp.result_type(value)
+    quantised = jnp.issubdtype(dtype, jnp.integer) and dtype.itemsize <= 2
+    return np.asarray(value) if quantised or jnp.issubdtype(dtype, jnp.floating) else np.empty(0)
 
 
 def _constant_uses(
     jaxpr: Jaxpr, constants: Sequence[Any], passed: Sequence[np.ndarray | None]
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each constant array with the name of an operation whose last operand it alone determines."""
-    arrays = ((var, _floats(c)) for var, c in zip(jaxpr.constvars, constants, strict=False))
+    arrays = ((var, _weightlike(c)) for var, c in zip(jaxpr.constvars, constants, strict=False))
     source: dict[Var, Any] = {var: array for var, array in arrays if array.size > 1}
     # Loops and branches put their own operands first, so the arguments line up from the end.
     source.update(zip(jaxpr.invars[::-1], passed[::-1], strict=False))

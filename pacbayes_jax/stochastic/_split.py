@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -21,16 +23,28 @@ from pacbayes_jax.stochastic._objective import noisy_outputs
 from pacbayes_jax.stochastic._positions import Split, held_out_mask
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._task import Task
-from pacbayes_jax.stochastic._trees import PyTree
+from pacbayes_jax.stochastic._trees import PyTree, digest
+
+Augment: TypeAlias = Callable[[jax.Array, PyTree], PyTree]
 
 
 def _noisy_risk(
-    loss: Loss, apply: Apply, std: PyTree, mean: PyTree, key: jax.Array, batch: Batch, _: jax.Array
+    loss: Loss,
+    augment: Augment | None,
+    apply: Apply,
+    std: PyTree,
+    mean: PyTree,
+    key: jax.Array,
+    batch: Batch,
+    _step: jax.Array,
 ) -> tuple[jax.Array, tuple[()]]:
-    outputs = noisy_outputs(key, apply, Gaussian(mean, std), batch[0])
+    (x, y), (noise_key, augment_key) = batch, jax.random.split(key)
+    if augment is not None:
+        x = jax.vmap(augment)(jax.random.split(augment_key, len(y)), x)
+    outputs = noisy_outputs(noise_key, apply, Gaussian(mean, std), x)
     if loss.surrogate is not None:
-        return loss.surrogate(outputs, batch[1]), ()
-    return jnp.mean(jax.vmap(loss)(outputs, batch[1])), ()
+        return loss.surrogate(outputs, y), ()
+    return jnp.mean(jax.vmap(loss)(outputs, y)), ()
 
 
 def learn_prior(
@@ -44,6 +58,7 @@ def learn_prior(
     batch_size: int = 250,
     optimizer: optax.GradientTransformation | None = None,
     loss: Loss | LossFunction = zero_one,
+    augment: Augment | None = None,
     progress: bool | None = None,
 ) -> Prior:
     """Trains a prior's mean, under its noise, on a random part of the data.
@@ -61,6 +76,7 @@ def learn_prior(
         batch_size: the most examples in a step.
         optimizer: any from Optax. It updates the weights themselves.
         loss: the loss that will be certified.
+        augment: ``augment(key, x)``, a random variation of one input, to train on in its place.
         progress: whether to show a bar; by default, only in a terminal or notebook.
     """
     words, prior = key_words(key), checked_prior(prior)
@@ -80,18 +96,19 @@ def learn_prior(
     if task.examples.source.arrays is None:
         _check_order(task.examples)
 
-    feed = Feed.of(dataclasses.replace(task, examples=own), count("batch_size", batch_size))
+    task = dataclasses.replace(task, examples=own)
+    feed = Feed.of(task, count("batch_size", batch_size), precompute=augment is None)
     epochs = choose_epochs(epochs, feed)
     if optimizer is None:
         steps = epochs * feed.steps
         optimizer = adam(min(0.03, 0.2 / math.sqrt(steps)), steps)
     objective = jax.tree_util.Partial(
-        functools.partial(_noisy_risk, task.loss), feed.model, prior.std
+        functools.partial(_noisy_risk, task.loss, augment), feed.model, prior.std
     )
     mean, _ = descend(
         words, objective, prior.mean, feed, optimizer, epochs, label="prior", progress=progress
     )
-    split = Split(words, own.n, other.n, own.digest, other.digest)
+    split = Split(words, own.n, other.n, own.digest, other.digest, digest(mean))
     return checked_prior(dataclasses.replace(prior, mean=mean, split=split))
 
 

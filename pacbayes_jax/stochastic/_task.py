@@ -45,6 +45,11 @@ def _map_rows(program: Program, params: PyTree, x: PyTree) -> PyTree:
     return jax.vmap(lambda row: program(params, row))(x)
 
 
+@jax.jit
+def _map_pairs(score: Program, outputs: PyTree, labels: jax.Array) -> jax.Array:
+    return jax.vmap(score)(outputs, labels)
+
+
 def run_on_rows(program: Program, params: PyTree, x: PyTree) -> PyTree:
     """The program on any number of rows, with results on the host."""
     size = rows_within(MEMORY, program.plan().own_bytes, length(x))
@@ -80,6 +85,9 @@ class Task:
             jax.eval_shape(class_scores, model.output_shapes).size if loss.categorical else None
         )
 
+        if classes == 2 and model.output_shapes.size == 1 and model.ends_in_sigmoid:
+            raise ValueError("apply ends in a sigmoid, but one output is read as a logit. Drop it.")
+
         def check_labels(batch: Batch, start: int) -> None:
             if classes is not None and not (valid := one_hot(batch[1], classes)[1]).all():
                 raise ValueError(
@@ -106,6 +114,9 @@ class Task:
     def sample_outputs(self, params: PyTree) -> PyTree:
         """The outputs of one set of weights on the sample of the examples."""
         return run_on_rows(self.model, params, self.examples.sample[0])
+
+    def sample_losses(self, outputs: PyTree) -> np.ndarray:
+        return np.asarray(_map_pairs(self.score, outputs, self.examples.sample[1]), np.float64)
 
     def check_slope(self, params: PyTree) -> None:
         """Refuses to train on a loss that has errors but no gradient."""

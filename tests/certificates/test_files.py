@@ -110,6 +110,7 @@ def test_a_missing_file(tmp_path, capsys):
         ("evidence.mean", -1.0, 1),
         ("evidence.block_size", 0, 1),
         ("evidence.blocks", [[1, 0.0, 5]], 1),
+        ("evidence.blocks", [[1, 0.0, 150_000]], 1),
         ("record.prior.steps", [5, 9], 1),
         ("record.prior.steps", [], 1),
         ("record.prior", None, 1),
@@ -133,6 +134,7 @@ def test_edits_with_a_fresh_checksum(path, field, value, status):
         ({"weights": blob_pair(std=0.2)[0]}, "other weights"),
         ({"prior": pb.Gaussian.around(zeros(), std=0.6)}, "another prior"),
         ({"data": blobs(seed=1)}, "other data"),
+        ({"data": (X[::-1], Y[::-1])}, "another order"),
         ({"loss": pb.losses.brier}, "another loss"),
         ({"apply": lambda p, x: linear(p, x + 0.5 * x[::-1])}, "measuring again"),
     ],
@@ -143,8 +145,15 @@ def test_recheck_names_what_differs(change, message):
         pb.recheck(certificate, **{"apply": linear, "data": DATA, **case, **change})
 
 
-def test_recheck_accepts_another_order_but_not_another_number():
+def test_recheck_ties_deployed_networks_to_their_claim():
+    drawn = pb.certify_draws(KEY, linear, POSTERIOR, PRIOR, DATA, draws=2)
+    check = functools.partial(pb.recheck, drawn.certificate, linear, POSTERIOR, DATA, prior=PRIOR)
+    assert check(drawn=drawn.weights) == drawn.certificate
+    with pytest.raises(pb.VerificationError, match="not the list of networks"):
+        check(drawn=[POSTERIOR.mean] * 2)
+
+
+def test_recheck_redoes_the_arithmetic():
     certificate, case = made("posterior")
-    assert pb.recheck(certificate, linear, data=(X[::-1], Y[::-1]), **case).n == 600
     with pytest.raises(pb.VerificationError, match="risk_bound"):
         pb.recheck(dataclasses.replace(certificate, risk_bound=0.01), linear, data=DATA, **case)

@@ -157,6 +157,23 @@ def test_a_loss_in_another_range_is_rescaled():
     assert certify(loss=wide).risk_bound == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_regression_no_better_than_a_constant_is_vacuous():
+    data, loss = (DATA[0], 10 + DATA[0][:, 0] / 10), pb.losses.absolute_error(clip=20)
+    prior = pb.Gaussian.around(zeros(classes=1), std=3.0)
+    posterior = pb.Gaussian({**prior.mean, "b": jnp.array([9.0])}, 0.1)
+    cert = pb.certify(KEY, linear, posterior, prior, data, loss=loss)
+    assert cert.risk_bound < 5
+    assert cert.vacuous
+
+
+@pytest.mark.parametrize("n", [600, 9000])
+def test_repeated_examples_are_reported(n):
+    cert = pb.certify(KEY, linear, *blob_pair(), [blobs(n)] * 3, passes=1)
+    assert cert.record.distinct == pytest.approx(n, rel=0.05)
+    assert "examples differ" in str(cert)
+    assert "examples differ" not in str(pb.certify(KEY, linear, *blob_pair(), blobs(n), passes=1))
+
+
 POSTERIOR, PRIOR = blob_pair()
 
 
@@ -174,6 +191,8 @@ POSTERIOR, PRIOR = blob_pair()
         ({"pair": (pb.Gaussian({**zeros(), "b": np.full(3, np.nan)}, 1.0), PRIOR)}, "finite.*'b'"),
         ({"pair": (POSTERIOR, dataclasses.replace(PRIOR, steps=np.array([0.5, 0])))}, "steps"),
         ({"apply": lambda p, x: linear(p, jnp.stack([x, x]))}, "ONE example"),
+        ({"apply": lambda p, x: linear(p, x).argmax()}, "scores or a logit"),
+        ({"apply": lambda p, x: jax.nn.sigmoid(linear(p, x))[0]}, "ends in a sigmoid"),
         ({"loss": lambda s, y: s[y]}, r"loss must be finite and in its range \[0, 1\]"),
         ({"loss": lambda s, y: np.nan}, "but gave nan"),
         ({"loss": lambda s, y: s * 0}, "loss must return one number"),

@@ -78,6 +78,8 @@ def test_mistakes_are_caught_before_the_search(models):
     start, trained = models
     with pytest.raises(ValueError, match="batch statistics"):
         pb.certify_trained(KEY, trained, start, DATA)
+    with pytest.raises(ValueError, match="swapped"):
+        pb.certify_trained(KEY, trained, start, DATA, origin="a checkpoint")
     with pytest.raises(ValueError, match="same weights"):
         pb.certify_trained(KEY, trained, trained, DATA, origin="a checkpoint")
     with pytest.raises(ValueError, match="trained must be a pair"):

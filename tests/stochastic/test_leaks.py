@@ -56,9 +56,15 @@ def in_a_loop(w, x):
     return lax.scan(lambda *_: (None, jax.jit(lambda x: x @ BACKBONE)(x)), None, length=1)[1][0] @ w
 
 
-@pytest.mark.parametrize("apply", [headed, jax.jit(headed), jax.checkpoint(headed), in_a_loop])
+def quantised(w, x):
+    return x @ np.int8(np.asarray(BACKBONE) * 100) @ w
+
+
+@pytest.mark.parametrize(
+    "apply", [headed, jax.jit(headed), jax.checkpoint(headed), in_a_loop, quantised]
+)
 def test_a_trained_backbone_that_apply_closes_over(apply):
-    with pytest.raises(ValueError, match="closes over 1,600 floating-point values"):
+    with pytest.raises(ValueError, match="closes over 1,600 numbers"):
         certify(apply, pb.Gaussian.around(jnp.zeros(4)))
 
 

@@ -72,6 +72,10 @@ def test_linen_modules_train_certify_and_come_back(module, x, options, local):
     apply, params = pb.models.from_linen(module, variables, **options)
     assert len(jax.tree.leaves(params)) - len(pb.models.drawn_in_full(apply, params, x[0])) == local
 
+    # The task is so easy that random weights can pass for trained ones; coin flips they cannot.
+    untrained, flips = pb.Gaussian.around(params), np.roll(LABELS, 1)
+    assert pb.certify_draws(KEY, apply, untrained, untrained, (x, flips)).certificate.vacuous
+
     prior = pb.Gaussian.around(params, std=0.1, origin="random initialisation")
     posterior, prior, _ = pb.fit(KEY, apply, prior, (x, LABELS), epochs=100)
     certificate = pb.certify(KEY, apply, posterior, prior, (x, LABELS), passes=10)

@@ -49,6 +49,11 @@ MODELS = {
     "weight on the left": (lambda p, x: (p["v"].T @ x[:, None]).ravel(), X, ()),
     "transpose in a call": (lambda p, x: jax.jit(jnp.transpose)(p["v"]) @ x, X, ()),
     "reshape": (lambda p, x: x @ p["heads"].reshape(6, 2).reshape(3, 4), X, ()),
+    "permuting broadcast": (
+        lambda p, x: x @ lax.broadcast_in_dim(p["w"], (1, 3, 3), (2, 1)).reshape(3, 3),
+        X,
+        (),
+    ),
     "scaled": (lambda p, x: x @ (p["w"] / -3.0) * x + p["b"], X, ()),
     "batch axes": (paired, X, ()),
     "two products added": (

@@ -1,3 +1,6 @@
+import dataclasses
+
+import jax
 import numpy as np
 import pytest
 from scipy import stats
@@ -85,7 +88,17 @@ def test_a_shuffling_loader_cannot_be_split():
 
 
 def test_bad_arguments(prior):
+    with pytest.raises(ValueError, match="not the one that learn_prior trained"):
+        certify(dataclasses.replace(prior, mean=zeros()), (X, Y))
     with pytest.raises(ValueError, match="already been fitted"):
         pb.learn_prior(KEY, linear, prior, (X, Y))
     with pytest.raises(ValueError, match="parts empty"):
         pb.learn_prior(KEY, linear, START, (X, Y), fraction=1e-6)
+
+
+def test_the_prior_trains_on_augmented_inputs():
+    def mirrored(key, x):
+        return -x + 0.1 * jax.random.normal(key, x.shape)
+
+    prior = pb.learn_prior(KEY, linear, START, (X, Y), epochs=100, augment=mirrored)
+    assert np.mean(linear(prior.mean, -X).argmax(1) != Y) < 0.1

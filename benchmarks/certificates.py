@@ -1,0 +1,66 @@
+"""Trains and certifies one row of the table in docs/records.md, through the public API.
+
+python benchmarks/certificates.py mnist-best --data DIR --seed 0
+"""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+
+if not __package__:  # Run as a file: the repository's root is not yet on the path.
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import pacbayes_jax as pb
+from benchmarks.recipes import RECIPES, DataFree
+from pacbayes_jax import datasets
+
+DELTA = 0.035
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("row", choices=RECIPES)
+    parser.add_argument("--data", help="a folder of the four IDX files; by default, download them")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, default=Path(), help="a folder for the certificate")
+    arguments = parser.parse_args()
+    recipe, started = RECIPES[arguments.row], time.perf_counter()
+
+    name = "mnist" if arguments.row.startswith("mnist") else "fashion-mnist"
+    train, test = ((x, recipe.labels(y)) for x, y in datasets.load(name, arguments.data))
+    # The seed fixes the certifying key beforehand, and `certify` is called once.
+    init_key, key, test_key = jax.random.split(jax.random.key(arguments.seed), 3)
+    variables = recipe.module.init(init_key, np.zeros((1, 28, 28, 1), np.float32))
+    apply, params = pb.models.from_linen(recipe.module, variables)
+
+    candidates = recipe.candidates(arguments.seed) if isinstance(recipe, DataFree) else 1
+    prior = recipe.prior(key, apply, params, train)
+    posterior, prior, _ = pb.fit(
+        key, apply, prior, train, epochs=recipe.epochs, batch_size=recipe.batch_size
+    )
+    certificate = pb.certify(
+        key,
+        apply,
+        posterior,
+        prior,
+        train,
+        delta=DELTA,
+        candidates=candidates,
+        passes=recipe.passes,
+    )
+    certificate.save(arguments.out / f"{arguments.row}-{arguments.seed}.json")
+    seconds = time.perf_counter() - started
+
+    losses = jax.vmap(pb.losses.zero_one)(pb.predict(test_key, apply, posterior, test[0]), test[1])
+    print(certificate, end="\n\n")
+    print(f"empirical_risk={certificate.empirical_risk:.4f}\nkl={certificate.kl:.0f}")
+    print(f"test_error={losses.mean():.4f}\nseconds={seconds:.0f}")
+    print(f"risk_bound={certificate.risk_bound}")
+
+
+if __name__ == "__main__":
+    main()
