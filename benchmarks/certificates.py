@@ -15,7 +15,7 @@ if not __package__:  # Run as a file: the repository's root is not yet on the pa
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import pacbayes_jax as pb
-from benchmarks.recipes import RECIPES, DataFree
+from benchmarks.recipes import RECIPES
 from pacbayes_jax import datasets
 
 DELTA = 0.035
@@ -37,7 +37,7 @@ def main() -> None:
     variables = recipe.module.init(init_key, np.zeros((1, 28, 28, 1), np.float32))
     apply, params = pb.models.from_linen(recipe.module, variables)
 
-    candidates = recipe.candidates(arguments.seed) if isinstance(recipe, DataFree) else 1
+    candidates = recipe.candidates(arguments.seed)
     prior = recipe.prior(key, apply, params, train)
     posterior, prior, _ = pb.fit(
         key, apply, prior, train, epochs=recipe.epochs, batch_size=recipe.batch_size

@@ -31,6 +31,12 @@ def test_the_code_blocks_of_a_page_run_in_order(page):
     assert any(not name.startswith("__") for name in runpy.run_path("page.py"))
 
 
+def test_the_new_family_of_the_manual_has_the_right_value():
+    Path("page.py").write_text("\n".join(PAGES["comparators.md"]), "utf-8")
+    binomial = runpy.run_path("page.py")["Binomial"](2.0)
+    assert binomial(0.1, 0.2) == pytest.approx(2 * 0.03669, rel=1e-4)
+
+
 def test_links_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!http|#)([^)#\s]+\.\w+)", page.read_text("utf-8")):

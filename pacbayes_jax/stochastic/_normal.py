@@ -74,11 +74,15 @@ class Normal:
         std = operation(self.std, jnp.abs(by).astype(self.std.dtype))
         return dataclasses.replace(self, mean=operation(self.mean, by), std=std)
 
-    def add(self, other: "Normal | jax.Array") -> "Normal":
+    def add(self, other: "Normal | jax.Array", *, exact: bool) -> "Normal":
         if not isinstance(other, Normal):
             return dataclasses.replace(self, mean=self.mean + other)
         leaves = self.leaves | other.leaves if self.leaves and other.leaves else frozenset()
-        return Normal(self.mean + other.mean, jnp.hypot(self.std, other.std), leaves)
+        if exact:
+            std = jnp.hypot(self.std, other.std)
+        else:  # A far cheaper gradient.
+            std = jnp.sqrt(self.std**2 + (other.std**2 + jnp.finfo(other.std.dtype).tiny))
+        return Normal(self.mean + other.mean, std, leaves)
 
     def product_std(self, row: jax.Array, summed: Axes, paired: Axes, *, exact: bool) -> jax.Array:
         """The scales of ``dot_general(row, self, (summed, paired))`` for a single row.

@@ -14,6 +14,7 @@ from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from pacbayes_jax.stochastic._normal import Normal, is_single_row
+from pacbayes_jax.stochastic._random import normal
 from pacbayes_jax.stochastic._trees import PyTree, digest
 
 Apply: TypeAlias = Callable[[PyTree, PyTree], PyTree]
@@ -145,7 +146,7 @@ class Program:
         dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(mean))
         own, tables = jax.random.split(keys.own) if dry.tables else (keys.own, keys.own)
         noise = [
-            iter(lax.split(jax.random.normal(key, (sum(sizes),), dtype), sizes) if sizes else ())
+            iter(lax.split(normal(key, sum(sizes), dtype), sizes) if sizes else ())
             for key, sizes in zip((own, keys.shared), dry.sizes, strict=True)
         ]
         return _Sampler(self, tables, noise, exact).run(mean, std, x, full), dry
@@ -374,7 +375,7 @@ class _Sampler:
         if not spans(first) or first.mean.dtype != result.dtype:
             return None
         if name == "add":
-            return first.add(second if spans(second) else self.draw(second))
+            return first.add(second if spans(second) else self.draw(second), exact=self.exact)
         return first.scale(jnp.multiply if name == "mul" else jnp.divide, self.draw(second))
 
     def product(self, eqn: JaxprEqn, inputs: Sequence[Any]) -> Normal | None:
