@@ -21,19 +21,19 @@ class Recipe:
     passes: int
     batch_size: int = 250
     labels: Callable[[np.ndarray], np.ndarray] = np.asarray
+    space: spaces.Space = dataclasses.field(default_factory=dict)
+
+    def candidates(self, seed: int) -> int:
+        """The size of the set from which the prior was chosen by looking at all of the data."""
+        settings = {**vars(self), **vars(self.module), "seed": seed}
+        return spaces.candidates(self.space, {name: settings[name] for name in self.space})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataFree(Recipe):
-    """A prior at ``gain`` times the initial weights, chosen from ``space``."""
+    """A prior at ``gain`` times the initial weights."""
 
-    space: spaces.Space
     gain: float = 1.0
-
-    def candidates(self, seed: int) -> int:
-        settings = {name: x for name, x in vars(self.module).items() if name in self.space}
-        settings |= {"seed": seed, "std": self.std, "gain": self.gain}
-        return spaces.candidates(self.space, settings)
 
     def prior(self, key: jax.Array, apply: Any, params: Any, data: Any) -> pb.Prior:
         return pb.Gaussian.around(jax.tree.map(lambda w: self.gain * w, params), self.std)
@@ -50,7 +50,7 @@ class Learned(Recipe):
             raise ValueError(
                 "the settings were tuned on seed 0's part, which others would certify."
             )
-        return 1
+        return super().candidates(seed)
 
     def prior(self, key: jax.Array, apply: Any, params: Any, data: Any) -> pb.Prior:
         return pb.learn_prior(
@@ -120,6 +120,7 @@ RECIPES: dict[str, DataFree | Learned] = {
     ),
     "fashion-learned": Learned(
         module=Described(**CLOTHES, directions=12, cells=12),
+        space=spaces.FEATURES,  # They were chosen for the data-free row, on all of the data.
         std=0.01,
         learning={"fraction": 0.7, "epochs": 15},
         epochs=2,

@@ -35,9 +35,7 @@ LAYERS: Space = {
 
 PIXELS: Space = {**START, **LAYERS, "shift": (0.0, 0.25, 0.5), "root": (False, True)}
 
-GRADIENTS: Space = {
-    **START,
-    **LAYERS,
+FEATURES: Space = {
     "blur": (0.5, 0.7, 1.0, 1.4),
     "directions": (6, 8, 12, 16),
     "cells": (5, 6, 7, 8, 10, 12, 14),
@@ -48,6 +46,8 @@ GRADIENTS: Space = {
     "less_channels": (0.0, 0.5, 0.8, 1.0),
     "unit": (False, True),
 }
+
+GRADIENTS: Space = {**START, **LAYERS, **FEATURES}
 
 
 def candidates(space: Space, settings: Mapping[str, Any]) -> int:

@@ -80,7 +80,8 @@ def best_point(divergences: np.ndarray) -> np.ndarray:
 def relaxed_charges(offset: jax.Array, deviations: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Continuous stand-ins, for training, for the charges of an offset and of deviations from it.
 
-    Both are in log scale. The cusp at 0 holds a leaf at the shared offset until deviating gains more than it costs.
+    Both are in log scale. The cusp at 0 holds a leaf at the shared offset until deviating gains
+    more than it costs.
     """
     price = float(_move_cost(_WIDTH)) + math.log(max(deviations.size, 1))
     return float(_AS_GIVEN) + 2 * _cusp(offset), price * _cusp(deviations).sum()
