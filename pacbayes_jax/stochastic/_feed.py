@@ -17,7 +17,7 @@ from pacbayes_jax.stochastic._data import (
     take,
 )
 from pacbayes_jax.stochastic._program import Program
-from pacbayes_jax.stochastic._task import Task, run_on_rows
+from pacbayes_jax.stochastic._task import MEMORY, Task, run_on_rows
 
 _RESIDENT_BYTES = 2**31
 
@@ -48,8 +48,8 @@ class Feed:
         shapes = jax.tree.leaves(features.output_shapes)
         feature_bytes = examples.n * sum(s.size * s.dtype.itemsize for s in shapes)
         if precompute and features.has_products and feature_bytes <= _RESIDENT_BYTES:
-            x, y = arrays if examples.source.keep is None else take(arrays, examples.source.keep)
-            resident = run_on_rows(features, (), x), as_seen("y", y)
+            batches = examples.batches(max(1, MEMORY // row_bytes(examples.sample)))
+            resident = concatenate([(run_on_rows(features, (), x), y) for x, y in batches])
             return Feed(head, examples, size, steps, jax.device_put(resident))
         on_disk = any(isinstance(leaf, np.memmap) for leaf in jax.tree.leaves(arrays))
         if on_disk or examples.n * row_bytes(examples.sample) > _RESIDENT_BYTES:

@@ -150,3 +150,14 @@ def test_an_unbounded_loss_needs_a_bound():
     prior = pb.Gaussian.around(jnp.zeros(5))
     with pytest.raises(ValueError, match="unbounded range"):
         pb.fit(KEY, dot, prior, DATA, loss=pb.losses.squared_error())
+
+
+def test_float64_weights_and_pytree_inputs():
+    def apply(params, x):
+        return linear(params, jnp.concatenate([x["left"], x["right"][0]]))
+
+    with jax.enable_x64(True):
+        data = {"left": DATA[0][:, :2], "right": [DATA[0][:, 2:]]}, DATA[1]
+        result = pb.fit(KEY, apply, pb.Gaussian.around(zeros(), std=0.1), data, epochs=30)
+        assert result.posterior.mean["w"].dtype == jnp.float64
+        assert bound_of(result, data, apply) < 0.17

@@ -1,0 +1,5 @@
+"""Models as data. Nothing outside this folder looks inside a jaxpr."""
+
+from pacbayes_jax.stochastic._program.program import Apply, Keys, Program, trace
+
+__all__ = ["Apply", "Keys", "Program", "trace"]

@@ -1,0 +1,236 @@
+"""A model traced on one example."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Jaxpr
+
+from pacbayes_jax.stochastic._program.constants import closed_over, embedded, has_moved_statistics
+from pacbayes_jax.stochastic._program.jaxprs import (
+    RESHAPES,
+    all_equations,
+    bind,
+    compute,
+    descendants,
+    evaluate,
+    footprint,
+    shape_of,
+    variables_in,
+)
+from pacbayes_jax.stochastic._program.sampler import Sampler, inline
+from pacbayes_jax.stochastic._random import normal
+from pacbayes_jax.stochastic._trees import PyTree, digest
+
+Apply: TypeAlias = Callable[[PyTree, PyTree], PyTree]
+"""``apply(params, x)``: the model's outputs for one example."""
+
+_PRODUCTS = ("dot_general", "conv_general_dilated")
+
+
+class Keys(NamedTuple):
+    """The randomness of one forward pass.
+
+    Attributes:
+        own: for noise that costs no more than the activations, so that each example has its own.
+        shared: for weights that are drawn in full. Examples with the same key share them.
+    """
+
+    own: jax.Array
+    shared: jax.Array
+
+
+class Plan(NamedTuple):
+    """How a model's noise is drawn.
+
+    Attributes:
+        full: the leaves that are drawn in full, by index.
+        summed_axes: for each leaf whose product is drawn instead, the axes that it sums over.
+        own_bytes: the memory that one more example needs, generously.
+        shared_bytes: the same for one more draw of the leaves in ``full``.
+    """
+
+    full: frozenset[int]
+    summed_axes: dict[int, tuple[int, ...]]
+    own_bytes: int
+    shared_bytes: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Graph:
+    """A jaxpr that compares by content, so that tracing a model again compiles nothing."""
+
+    jaxpr: Jaxpr
+    weights: int  # The inputs are this many weights, then the leaves of the example.
+    outputs: Any
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest([np.frombuffer(str(self.jaxpr).encode(), np.uint8), *embedded(self.jaxpr)])
+
+    @functools.cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        # Two host callbacks can print alike and do different things.
+        callbacks = [id(e) for e in all_equations(self.jaxpr) if "callback" in e.primitive.name]
+        return self.fingerprint, self.weights, self.outputs, *callbacks
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Graph) and self._identity == other._identity
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Program:
+    """``apply`` as a pytree, whose leaves are the arrays that it closed over."""
+
+    constants: list[Any]
+    graph: _Graph = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, params: PyTree, x: PyTree) -> PyTree:
+        return self._run(jax.tree.leaves(params), x, bind)
+
+    def _run(self, weights: Sequence[Any], x: PyTree, step: Callable[..., Any]) -> PyTree:
+        inputs = [*weights, *jax.tree.leaves(x)]
+        outputs = evaluate(self.graph.jaxpr, self.constants, inputs, step)
+        return jax.tree.unflatten(self.graph.outputs, outputs)
+
+    @property
+    def output_shapes(self) -> PyTree:
+        return jax.tree.unflatten(self.graph.outputs, map(shape_of, self.graph.jaxpr.outvars))
+
+    @property
+    def has_products(self) -> bool:
+        return any(eqn.primitive.name in _PRODUCTS for eqn in all_equations(self.graph.jaxpr))
+
+    @property
+    def ends_in_sigmoid(self) -> bool:
+        jaxpr = self.graph.jaxpr
+        var = jaxpr.outvars[0]
+        for eqn in reversed(jaxpr.eqns):
+            if any(var is result for result in eqn.outvars):
+                if eqn.primitive.name not in (*RESHAPES, "slice", "convert_element_type"):
+                    return eqn.primitive.name == "logistic"
+                var = eqn.invars[0]
+        return False
+
+    def sample(
+        self,
+        keys: Keys,
+        mean: PyTree,
+        std: PyTree,
+        x: PyTree,
+        *,
+        exact: bool = True,
+        full: frozenset[int] = frozenset(),
+    ) -> PyTree:
+        """The outputs for one example under Gaussian weights.
+
+        Args:
+            keys: the randomness.
+            mean: the weights' means.
+            std: their scales.
+            x: the example.
+            exact: whether the law must be that of a full draw. Training passes False, which
+                ignores the rounding of narrowing casts and the range of squares.
+            full: leaves to draw in full whatever their use.
+        """
+        return self._sample(keys, mean, std, x, exact, full)[0]
+
+    def _sample(
+        self, keys: Keys, mean: PyTree, std: PyTree, x: PyTree, exact: bool, full: frozenset[int]
+    ) -> tuple[PyTree, Sampler]:
+        def run(sampler: Sampler) -> PyTree:
+            weights = sampler.weights(mean, std, full)
+            return jax.tree.map(sampler.draw, self._run(weights, x, sampler.step))
+
+        # A dry run counts the noise, so that each key makes all of its own in one call. A call for
+        # each leaf would take minutes to compile in a deep network.
+        dry = Sampler(self.graph.jaxpr, keys.own, None, exact)
+        jax.eval_shape(lambda: run(dry))
+        dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(mean))
+        own, tables = jax.random.split(keys.own) if dry.tables else (keys.own, keys.own)
+        noise = [
+            iter(lax.split(normal(key, sum(sizes), dtype), sizes) if sizes else ())
+            for key, sizes in zip((own, keys.shared), dry.sizes, strict=True)
+        ]
+        return run(Sampler(self.graph.jaxpr, tables, noise, exact)), dry
+
+    def plan(self, *, exact: bool = True, full: frozenset[int] = frozenset()) -> Plan:
+        """What `sample` will do, found without computing anything."""
+        inputs = [shape_of(var) for var in self.graph.jaxpr.invars]
+        weights, x = inputs[: self.graph.weights], inputs[self.graph.weights :]
+        samplers = []
+
+        def run(shared: jax.Array, own: jax.Array, x: PyTree, mean: PyTree) -> PyTree:
+            std = [jnp.ones((), leaf.dtype) for leaf in mean]
+            outputs, sampler = self._sample(Keys(own, shared), mean, std, x, exact, full)
+            samplers.append(sampler)
+            return outputs
+
+        key = jax.eval_shape(lambda: jax.random.key(0))
+        jaxpr = jax.make_jaxpr(run)(key, key, x, weights).jaxpr
+        own = descendants(jaxpr, jaxpr.invars[1 : 2 + len(x)])
+        shared = descendants(jaxpr, jaxpr.invars[:1]) - own
+        drawn = frozenset(samplers[0].full)
+        return Plan(drawn, samplers[0].summed_axes, footprint(jaxpr, own), footprint(jaxpr, shared))
+
+    def split(self) -> tuple["Program", "Program"]:
+        """``(features, head)``, where ``head(params, features((), x))`` is this program.
+
+        The features are all that can be computed from an example without the weights, such as the
+        output of a frozen backbone.
+        """
+        jaxpr, count = self.graph.jaxpr, self.graph.weights
+        weights, example = jaxpr.invars[:count], jaxpr.invars[count:]
+        fixed = descendants(jaxpr, example) - descendants(jaxpr, weights)
+        if jaxpr.effects:  # The order of effects must stand, so nothing moves.
+            fixed = set(example)
+        head = [eqn for eqn in jaxpr.eqns if fixed.isdisjoint(eqn.outvars)]
+        read = variables_in([*(v for eqn in head for v in eqn.invars), *jaxpr.outvars])
+        boundary = list(dict.fromkeys(var for var in read if var in fixed))
+
+        def features(_: tuple[()], x: list[Any]) -> list[Any]:
+            known = dict(zip((*jaxpr.constvars, *example), (*self.constants, *x), strict=True))
+            return compute(jaxpr, known, boundary, bind, effects=False)
+
+        def finish(params: list[Any], values: list[Any]) -> PyTree:
+            names = (*jaxpr.constvars, *weights, *boundary)
+            known = dict(zip(names, (*self.constants, *params, *values), strict=True))
+            outputs = compute(jaxpr, known, jaxpr.outvars, bind)
+            return jax.tree.unflatten(self.graph.outputs, outputs)
+
+        return (
+            _record(features, (), [shape_of(var) for var in example]),
+            _record(
+                finish, [shape_of(var) for var in weights], [shape_of(var) for var in boundary]
+            ),
+        )
+
+    def closed_over(self) -> list[np.ndarray]:
+        """The arrays inside the model that could be weights, unless they repeat one value."""
+        return closed_over(self.graph.jaxpr, self.constants)
+
+    def has_moved_statistics(self) -> bool:
+        """Whether the model normalises by stored statistics that are not its initial 0 and 1."""
+        return has_moved_statistics(self.graph.jaxpr, self.constants)
+
+
+def trace(apply: Apply, params: PyTree, x: PyTree) -> Program:
+    """Traces ``apply`` on one example, opening the inner calls that could hide a weight's use."""
+    nested = _record(apply, params, x)
+    return _record(lambda params, x: nested._run(jax.tree.leaves(params), x, inline), params, x)
+
+
+def _record(function: Apply, params: PyTree, x: PyTree) -> Program:
+    # The lambda is new each time: a cached trace would miss changes to what `function` reads.
+    closed, shapes = jax.make_jaxpr(lambda p, x: function(p, x), return_shape=True)(params, x)
+    graph = _Graph(closed.jaxpr, len(jax.tree.leaves(params)), jax.tree.structure(shapes))
+    return Program(list(closed.consts), graph)
