@@ -61,7 +61,14 @@ class Learned(Recipe):
 DEEP = (600, 600, 600, 10)
 SMOOTH = {"frequencies": 14, "cutoff": 6, "damping": 3}
 DIGITS = {"cells": 6, "power": 0.35, "less_space": 1.0, "less_channels": 1.0}
-CLOTHES = {"blur": 0.5, "power": 0.35, "intensity": 0.25, "less_space": 1.0, "less_channels": 0.8}
+CLOTHES = {
+    "directions": 12,
+    "blur": 0.5,
+    "power": 0.35,
+    "intensity": 0.25,
+    "less_space": 1.0,
+    "less_channels": 0.8,
+}
 
 RECIPES: dict[str, DataFree | Learned] = {
     "mnist-mlp": DataFree(
@@ -77,7 +84,12 @@ RECIPES: dict[str, DataFree | Learned] = {
         passes=20,
     ),
     "mnist-best": DataFree(
-        module=Gradients(**DIGITS), space=spaces.GRADIENTS, std=0.1, gain=0.0, epochs=40, passes=300
+        module=Gradients(**DIGITS, first=8, first_size=2, first_pool=1, centre="space"),
+        space=spaces.GRADIENTS,
+        std=0.1,
+        gain=0.0,
+        epochs=200,
+        passes=200,
     ),
     "mnist-binary": DataFree(
         module=Dense((600, 1), **SMOOTH),
@@ -97,12 +109,14 @@ RECIPES: dict[str, DataFree | Learned] = {
         passes=15,
     ),
     "fashion-best": DataFree(
-        module=Gradients(**CLOTHES, directions=16, cells=14, unit=False),
+        module=Gradients(
+            **CLOTHES, cells=14, unit=False, first=8, first_size=1, first_pool=1, centre="space"
+        ),
         space=spaces.GRADIENTS,
         std=0.1,
         gain=0.0,
-        epochs=30,
-        passes=100,
+        epochs=60,
+        passes=60,
     ),
     "mnist-mlp-learned": Learned(
         module=Dense(DEEP),
@@ -119,7 +133,7 @@ RECIPES: dict[str, DataFree | Learned] = {
         passes=10,
     ),
     "fashion-learned": Learned(
-        module=Described(**CLOTHES, directions=12, cells=12),
+        module=Described(**CLOTHES, cells=12),
         space=spaces.FEATURES,  # They were chosen for the data-free row, on all of the data.
         std=0.01,
         learning={"fraction": 0.7, "epochs": 15},
