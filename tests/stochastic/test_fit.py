@@ -40,7 +40,7 @@ def test_one_seed_repeats_and_two_differ():
     assert not same(first.posterior, other.posterior)
 
 
-@pytest.mark.parametrize("optimizer", [optax.sgd(30.0, momentum=0.9), optax.adamw(0.2)])
+@pytest.mark.parametrize("optimizer", [optax.sgd(3.0, momentum=0.9), optax.adamw(0.2)])
 def test_any_optax_optimiser(optimizer):
     assert bound_of(pb.fit(KEY, linear, PRIOR, DATA, epochs=30, optimizer=optimizer)) < 0.25
 
