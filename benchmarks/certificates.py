@@ -37,8 +37,8 @@ def main() -> None:
     variables = recipe.module.init(init_key, np.zeros((1, 28, 28, 1), np.float32))
     apply, params = pb.models.from_linen(recipe.module, variables)
 
-    candidates = recipe.candidates(arguments.seed)
-    prior = recipe.prior(key, apply, params, train)
+    candidates = recipe.candidates()
+    prior = recipe.prior(apply, params, train)
     posterior, prior, _ = pb.fit(
         key, apply, prior, train, epochs=recipe.epochs, batch_size=recipe.batch_size
     )

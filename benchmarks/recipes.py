@@ -23,10 +23,10 @@ class Recipe:
     labels: Callable[[np.ndarray], np.ndarray] = np.asarray
     space: spaces.Space = dataclasses.field(default_factory=dict)
 
-    def candidates(self, seed: int) -> int:
+    def candidates(self) -> int:
         """The size of the set from which the prior was chosen by looking at all of the data."""
-        settings = {**vars(self), **vars(self.module), "seed": seed}
-        return spaces.candidates(self.space, {name: settings[name] for name in self.space})
+        settings = {**vars(self), **vars(self.module)}
+        return spaces.candidates(self.space, {k: x for k, x in settings.items() if k in self.space})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class DataFree(Recipe):
 
     gain: float = 1.0
 
-    def prior(self, key: jax.Array, apply: Any, params: Any, data: Any) -> pb.Prior:
+    def prior(self, apply: Any, params: Any, data: Any) -> pb.Prior:
         return pb.Gaussian.around(jax.tree.map(lambda w: self.gain * w, params), self.std)
 
 
@@ -45,14 +45,9 @@ class Learned(Recipe):
 
     learning: dict[str, Any]
 
-    def candidates(self, seed: int) -> int:
-        if seed != 0:
-            raise ValueError(
-                "the settings were tuned on seed 0's part, which others would certify."
-            )
-        return super().candidates(seed)
-
-    def prior(self, key: jax.Array, apply: Any, params: Any, data: Any) -> pb.Prior:
+    def prior(self, apply: Any, params: Any, data: Any) -> pb.Prior:
+        # One split for every seed: the settings were tuned on its first part.
+        key = jax.random.split(jax.random.key(0), 3)[1]
         return pb.learn_prior(
             key, apply, pb.Gaussian.around(params, self.std), data, **self.learning
         )

@@ -20,4 +20,4 @@ def test_the_table_matches_the_saved_certificates(row):
         certificate = pb.Certificate.load(ROOT / "benchmarks" / "certified" / f"{row}-{seed}.json")
         assert float(bound) == math.ceil(certificate.risk_bound * 1e4) / 1e4
         assert certificate.delta == 0.035
-        assert certificate.candidates == RECIPES[row].candidates(int(seed))
+        assert certificate.candidates == RECIPES[row].candidates()
