@@ -13,7 +13,7 @@ from pacbayes_jax.certificates._evidence import Draws, Tail
 from pacbayes_jax.comparators import Family
 from pacbayes_jax.stochastic._arguments import count
 from pacbayes_jax.stochastic._data import Data, first_input, length, map_inputs
-from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, standard_noise
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, standard_noise, weights_at
 from pacbayes_jax.stochastic._keys import derive_key, key_words
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
 from pacbayes_jax.stochastic._program import Apply
@@ -104,11 +104,10 @@ def certify_draws(
     if vote and (loss != zero_one or tail is not None):
         raise ValueError("vote=True is for the 0-1 loss: leave loss and family at their defaults.")
     case = Case.of(key, apply, posterior, prior, data, delta, loss, candidates, fresh)
-    mean, std = case.posterior.mean, case.posterior.std
     weights, log_ratios = [], []
     for draw in jax.random.split(case.key("draws"), draws):
-        noise = standard_noise(draw, mean)
-        weights.append(jax.tree.map(lambda m, s, z: m + s * z, mean, std, noise))
+        noise = standard_noise(draw, case.posterior.mean)
+        weights.append(weights_at(case.posterior, noise))
         log_ratios.append(_float64.log_ratio(case.posterior, case.prior, noise))
     risks = _measure.risks(case.task, _stack(weights), vote=vote, memory=memory, progress=progress)
     evidence = Draws(

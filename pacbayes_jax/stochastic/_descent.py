@@ -14,7 +14,7 @@ from pacbayes_jax._version import versions
 from pacbayes_jax.stochastic._arguments import count, progress_bar
 from pacbayes_jax.stochastic._data import Batch, take
 from pacbayes_jax.stochastic._feed import Feed
-from pacbayes_jax.stochastic._keys import derive_key, derive_seed
+from pacbayes_jax.stochastic._keys import derive_key, derive_seed, is_key, plain
 from pacbayes_jax.stochastic._program import trace
 from pacbayes_jax.stochastic._storage import FileError, PathLike, read_arrays, write_arrays
 from pacbayes_jax.stochastic._trees import PyTree, digest
@@ -116,17 +116,9 @@ def descend(
                 )
             bar.set_postfix(objective=f"{history[-1][0]:.4f}", refresh=False)
             if checkpoint is not None:
-                arrays = [np.array(history), *map(_plain, jax.tree.leaves(state))]
+                arrays = [np.array(history), *map(plain, jax.tree.leaves(state))]
                 write_arrays(checkpoint, _KIND, arrays, {"run": run})
     return state.theta, np.array(history)
-
-
-def _is_key(leaf: jax.Array) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _plain(leaf: jax.Array) -> jax.Array:
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
 
 
 def _describe_run(
@@ -147,7 +139,7 @@ def _describe_run(
         "batch size": feed.size,
         # A stream may be augmented, so that only its length is sure to repeat.
         "data set": feed.examples.n if feed.examples.source.arrays is None else feed.examples.order,
-        "prior or starting point": digest([*map(_plain, jax.tree.leaves(objective)), state.theta]),
+        "prior or starting point": digest([*map(plain, jax.tree.leaves(objective)), state.theta]),
         # Traced code differs between releases, so it is compared within one only.
         f"model, loss or optimizer (under {versions()})": step.graph.fingerprint,
     }
@@ -157,7 +149,7 @@ def _resume(path: PathLike, run: dict[str, Any], like: _State) -> tuple[_State, 
     (history, *arrays), header = read_arrays(path, _KIND)
     leaves, layout = jax.tree.flatten(like)
     differences = [name for name in run if header["run"].get(name, run[name]) != run[name]]
-    if [array.shape for array in arrays] != [_plain(leaf).shape for leaf in leaves]:
+    if [array.shape for array in arrays] != [plain(leaf).shape for leaf in leaves]:
         differences.append("optimizer state")
     if differences:
         raise FileError(
@@ -166,7 +158,7 @@ def _resume(path: PathLike, run: dict[str, Any], like: _State) -> tuple[_State, 
         )
     restored = [
         jax.random.wrap_key_data(jnp.array(array), impl=jax.random.key_impl(leaf))
-        if _is_key(leaf)
+        if is_key(leaf)
         else jnp.array(array)
         for array, leaf in zip(arrays, leaves, strict=True)
     ]

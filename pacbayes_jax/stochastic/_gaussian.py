@@ -170,6 +170,11 @@ def standard_noise(key: jax.Array, like: PyTree) -> PyTree:
     return jax.tree.unflatten(structure, noise)
 
 
+def weights_at(gaussian: Gaussian, z: PyTree) -> PyTree:
+    """The weights that lie ``z`` standard deviations from the mean."""
+    return jax.tree.map(lambda m, s, z: m + s * z, gaussian.mean, gaussian.std, z)
+
+
 def sample(key: jax.Array, gaussian: Gaussian) -> PyTree:
     """One draw of all the weights, differentiable in the mean and the scales.
 
@@ -177,8 +182,7 @@ def sample(key: jax.Array, gaussian: Gaussian) -> PyTree:
     (3,)
     """
     gaussian = checked("gaussian", gaussian)
-    noise = standard_noise(key, gaussian.mean)
-    return jax.tree.map(lambda m, s, z: m + s * z, gaussian.mean, gaussian.std, noise)
+    return weights_at(gaussian, standard_noise(key, gaussian.mean))
 
 
 def whitened_kl(shift: jax.Array, log_scale: jax.Array) -> jax.Array:

@@ -8,12 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 
+def is_key(value: Any) -> bool:
+    """Whether a value is an array of typed keys."""
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def plain(value: Any) -> Any:
+    """A typed key's integers, and any other value as it is."""
+    return jax.random.key_data(value) if is_key(value) else value
+
+
 def key_words(key: Any) -> tuple[int, ...]:
     """The integers inside one concrete key, typed or legacy."""
-    dtype = getattr(key, "dtype", None)
-    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        key = jax.random.key_data(key)
-    elif dtype != np.uint32:
+    if getattr(key := plain(key), "dtype", None) != np.uint32:
         raise ValueError(
             f"key must be a JAX random key, such as jax.random.key(0), not {type(key).__name__}."
         )

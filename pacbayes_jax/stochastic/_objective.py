@@ -22,6 +22,7 @@ from pacbayes_jax.stochastic._gaussian import (
     checked_pair,
     checked_prior,
     leaves_of,
+    weights_at,
     whitened_kl,
 )
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
@@ -220,7 +221,7 @@ class Objective:
         factors = jnp.exp(theta.offset + theta.deviations)
         scales = jax.tree.unflatten(layout, [s * f for s, f in zip(given, factors, strict=True)])
         return Gaussian(
-            jax.tree.map(lambda m, s, z: m + s * z, self.prior.mean, scales, theta.shift),
+            weights_at(Gaussian(self.prior.mean, scales), theta.shift),
             jax.tree.map(lambda s, r: s * jnp.exp(r), scales, theta.log_scale),
         )
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, Literal, Var
 
+from pacbayes_jax.stochastic._keys import plain
 from pacbayes_jax.stochastic._program.jaxprs import RESHAPES, all_equations, bodies, shape_of
 
 _KEEP_STATISTICS = (*RESHAPES, "add", "div", "convert_element_type", "stop_gradient")
@@ -36,11 +36,7 @@ def embedded(jaxpr: Jaxpr) -> Iterator[Any]:
     """The values written into a jaxpr itself: literals, and the constants of inner calls."""
     for eqn in all_equations(jaxpr):
         values = [atom.val for atom in eqn.invars if isinstance(atom, Literal)]
-        for value in (*values, *(c for _, constants in bodies(eqn) for c in constants)):
-            is_key = isinstance(value, jax.Array) and jnp.issubdtype(
-                value.dtype, jax.dtypes.prng_key
-            )
-            yield jax.random.key_data(value) if is_key else value
+        yield from map(plain, (*values, *(c for _, constants in bodies(eqn) for c in constants)))
 
 
 def _weightlike(value: Any) -> np.ndarray:
