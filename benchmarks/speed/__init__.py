@@ -1,0 +1,1 @@
+"""Times the library beside its fastest peers: ``python -m benchmarks.speed --help``."""
