@@ -18,6 +18,12 @@ def zeros(inputs=5, classes=3):
     return {"w": jnp.zeros((inputs, classes)), "b": jnp.zeros(classes)}
 
 
+def random_prior():
+    """Around zero, `linear` ignores a common scale, and only rounding errors would steer that."""
+    random = np.random.default_rng(1)
+    return pb.Gaussian.around(jax.tree.map(lambda w: random.normal(0, 0.1, w.shape), zeros()), 0.1)
+
+
 def blobs(n=600, seed=0, inputs=5, classes=3):
     """Gaussian classes, centred three deviations along one axis each."""
     random = np.random.default_rng(seed)

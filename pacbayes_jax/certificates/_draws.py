@@ -1,6 +1,7 @@
 """Certificates of weights that are drawn once and kept: one network, an ensemble or a vote."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +13,17 @@ from pacbayes_jax.certificates._certificate import Certificate
 from pacbayes_jax.certificates._evidence import Draws, Tail
 from pacbayes_jax.comparators import Family
 from pacbayes_jax.stochastic._arguments import count
-from pacbayes_jax.stochastic._data import Data, first_input, length, map_inputs
+from pacbayes_jax.stochastic._data import Data, first_input, take
+from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, standard_noise, weights_at
 from pacbayes_jax.stochastic._keys import derive_key, key_words
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
-from pacbayes_jax.stochastic._program import Apply
-from pacbayes_jax.stochastic._task import MEMORY, trace_model
+from pacbayes_jax.stochastic._program import Apply, Program
+from pacbayes_jax.stochastic._sweep import MEMORY, map_inputs
+from pacbayes_jax.stochastic._task import trace_model
 from pacbayes_jax.stochastic._trees import PyTree, digest
 
 _MOST_DRAWS = 10_000
-
-_outputs_of_each = jax.jit(_measure.outputs_of_each)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,6 +40,7 @@ class Drawn:
     weights: list[PyTree] = dataclasses.field(repr=False)
     apply: Apply = dataclasses.field(repr=False)
 
+    @data_parallel
     @jax.default_matmul_precision("highest")
     def predict(self, x: PyTree, *, key: jax.Array | None = None, memory: float = MEMORY) -> PyTree:
         """The outputs of the certified predictor for each row of ``x``.
@@ -53,23 +55,26 @@ class Drawn:
             picker = derive_key(key_words(key), "pick")
             picks = np.asarray(jax.random.randint(picker, (n,), 0, len(self.weights)))
         model, stacked = trace_model(self.apply, self.weights[0], example), _stack(self.weights)
-        programs = jax.device_put(model.split())
+        outputs = jax.tree_util.Partial(_votes if vote else _picked, *model.split(), stacked)
+        return map_inputs(outputs, (x, picks), _measure.rows_for_each(model, stacked, n, memory))
 
-        def outputs(batch: PyTree, start: int) -> PyTree:
-            each, rows = _outputs_of_each(*programs, stacked, batch), np.arange(length(batch))
-            if vote:
-                return jax.vmap(_measure.tally_votes, 1)(each)
-            return jax.tree.map(
-                lambda leaf: leaf[picks.take(start + rows, mode="clip"), rows], each
-            )
 
-        return map_inputs(outputs, x, _measure.rows_for_each(model, stacked, n, memory))
+def _votes(features: Program, head: Program, stacked: PyTree, rows: PyTree, *_: Any) -> jax.Array:
+    each = _measure.outputs_of_each(features, head, stacked, rows[0])
+    return jax.vmap(_measure.tally_votes, 1)(each)
+
+
+def _picked(features: Program, head: Program, stacked: PyTree, rows: PyTree, *_: Any) -> PyTree:
+    x, picks = rows
+    each = _measure.outputs_of_each(features, head, stacked, x)
+    return take(each, (picks, jnp.arange(len(picks))))
 
 
 def _stack(trees: list[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *trees)
 
 
+@data_parallel
 @jax.default_matmul_precision("highest")
 def certify_draws(
     key: jax.Array,

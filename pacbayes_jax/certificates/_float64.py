@@ -16,7 +16,8 @@ MARGIN = 1e-9
 
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    cpu = jax.local_devices(backend="cpu")[0]
+    with jax.set_mesh(None), jax.enable_x64(True), jax.default_device(cpu):
         yield
 
 

@@ -8,13 +8,16 @@ from pacbayes_jax.certificates._evidence import HeldOut, Tail
 from pacbayes_jax.comparators import Family
 from pacbayes_jax.stochastic._arguments import count, failure_probability
 from pacbayes_jax.stochastic._data import Data
+from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._leaks import constant_risk
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._program import Apply
-from pacbayes_jax.stochastic._task import MEMORY, Task
+from pacbayes_jax.stochastic._sweep import MEMORY
+from pacbayes_jax.stochastic._task import Task
 from pacbayes_jax.stochastic._trees import PyTree, check_finite
 
 
+@data_parallel
 @jax.default_matmul_precision("highest")
 def certify_test_set(
     apply: Apply,

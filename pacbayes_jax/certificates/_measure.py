@@ -1,19 +1,20 @@
 """The losses of fixed weights, and the record of what was measured."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from pacbayes_jax._version import versions
 from pacbayes_jax.certificates._certificate import PriorRecord, Record
 from pacbayes_jax.stochastic._arguments import progress_bar
-from pacbayes_jax.stochastic._data import Batch, length, pad
+from pacbayes_jax.stochastic._data import Batch, length
+from pacbayes_jax.stochastic._devices import agree
 from pacbayes_jax.stochastic._leaks import closed_over
 from pacbayes_jax.stochastic._losses import class_scores, zero_one
 from pacbayes_jax.stochastic._program import Program
-from pacbayes_jax.stochastic._task import Task, rows_within
+from pacbayes_jax.stochastic._sweep import rows_within, sweep
+from pacbayes_jax.stochastic._task import Task
 from pacbayes_jax.stochastic._trees import PyTree, digest
 
 
@@ -25,7 +26,7 @@ def record(
     key: tuple[int, ...] = (),
 ) -> Record:
     constants = closed_over(task)
-    return Record(
+    made = Record(
         loss=task.loss.name,
         loss_range=task.loss.range,
         baseline=baseline,
@@ -39,6 +40,8 @@ def record(
         constants_digest=digest(sorted(map(digest, constants))),
         versions=versions(),
     )
+    agree(key=key, weights=made.weights, prior=prior, model=made.constants_digest)
+    return made
 
 
 def tally_votes(outputs: jax.Array) -> jax.Array:
@@ -62,15 +65,23 @@ def _networks(stacked: PyTree) -> int:
     return length(stacked) if jax.tree.leaves(stacked) else 1  # A model may have no weights.
 
 
-@functools.partial(jax.jit, static_argnames="vote")
-def _losses(programs: tuple[Program, ...], stacked: PyTree, batch: Batch, vote: bool) -> jax.Array:
+def _losses(
+    programs: tuple[Program, ...],
+    vote: Partial | None,
+    stacked: PyTree,
+    batch: Batch,
+    *_: jax.Array,
+) -> jax.Array:
     (features, head, score), (x, y) = programs, batch
     outputs = outputs_of_each(features, head, stacked, x)
-    losses = jax.vmap(jax.vmap(score), (0, None))(outputs, y)
-    if not vote:
-        return losses
-    lost = jax.vmap(lambda outputs, y: zero_one(tally_votes(outputs), y), (1, 0))(outputs, y)
-    return jnp.vstack([losses, lost])
+    losses = jax.vmap(jax.vmap(score), (0, None), 1)(outputs, y)
+    return (
+        losses if vote is None else jnp.column_stack([losses, jax.vmap(vote, (1, 0))(outputs, y)])
+    )
+
+
+def _vote_lost(outputs: jax.Array, label: jax.Array) -> jax.Array:
+    return zero_one(tally_votes(outputs), label)
 
 
 def risks(
@@ -78,13 +89,14 @@ def risks(
 ) -> list[float]:
     """The mean loss of each of some stacked networks and then, with ``vote``, of their vote."""
     size = rows_for_each(task.model, stacked, task.examples.n, memory)
-    programs, stacked = jax.device_put(((*task.model.split(), task.score), stacked))
+    agree(settings=(size, vote, _networks(stacked)))
+    programs = *task.model.split(), task.score
+    losses = Partial(_losses, programs, Partial(_vote_lost) if vote else None, stacked)
     totals = np.zeros(_networks(stacked) + vote)
     with progress_bar("certify", task.examples.n, "example", progress) as bar:
-        for batch in task.examples.batches(size):
-            losses = np.asarray(_losses(programs, stacked, pad(batch, size), vote))
-            totals += task.checked_losses(losses[:, : length(batch)]).sum(1)
-            bar.update(length(batch))
+        for piece in sweep(losses, task.examples.batches, size):
+            totals += task.checked_losses(piece.results).sum(0)
+            bar.update(len(piece.results))
     return (totals / task.examples.n).clip(*task.loss.range).tolist()
 
 

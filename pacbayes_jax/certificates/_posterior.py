@@ -1,7 +1,6 @@
 """The certificate of a posterior's randomised predictor."""
 
 import collections
-import itertools
 import math
 from typing import Literal
 
@@ -14,12 +13,13 @@ from pacbayes_jax.certificates._case import Case
 from pacbayes_jax.certificates._certificate import Certificate
 from pacbayes_jax.certificates._evidence import BLOCK_LEVELS, Range, Sampled
 from pacbayes_jax.stochastic._arguments import count, number, progress_bar
-from pacbayes_jax.stochastic._data import Batch, Data, length, pad
+from pacbayes_jax.stochastic._data import Batch, Data
+from pacbayes_jax.stochastic._devices import agree, data_parallel
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
 from pacbayes_jax.stochastic._noise import NoisyModel
 from pacbayes_jax.stochastic._program import Apply, Program
-from pacbayes_jax.stochastic._task import MEMORY
+from pacbayes_jax.stochastic._sweep import MEMORY, sweep
 
 _DEFAULT_LOSSES = 150_000
 _MOST_LOSSES = 1e11
@@ -27,6 +27,7 @@ _MOST_PASSES = 2**31
 _LOSSES_PER_CALL = 2**18
 
 
+@data_parallel
 @jax.default_matmul_precision("highest")
 def certify(
     key: jax.Array,
@@ -157,37 +158,37 @@ class _Tally:
         return rows if self.betting else None
 
 
-@jax.jit
 def _losses(
     model: NoisyModel,
     score: Program,
     key: jax.Array,
+    passes: jax.Array,
     batch: Batch,
     start: jax.Array,
-    passes: jax.Array,
+    repeat: jax.Array,
 ) -> jax.Array:
+    """A batch's losses, by row and then by pass. Each repeat goes on to the next passes."""
     features = model.prepare(batch[0])
 
     def one_pass(index: jax.Array) -> jax.Array:
         outputs = model.outputs(jax.random.fold_in(key, index), features, start)
         return jax.vmap(score)(outputs, batch[1])
 
-    return jax.lax.map(one_pass, passes)
+    return jax.lax.map(one_pass, repeat * len(passes) + passes).T
 
 
 def _sample_losses(case: Case, tally: _Tally, memory: float, progress: bool | None) -> None:
     """Reads the data once, and makes every pass over a batch before the next is read."""
-    task, key = case.task, case.key("certify")
+    task = case.task
     model = NoisyModel.of(task.model, case.posterior, tally.n, tally.block_size, memory)
-    score, size = jax.device_put(task.score), model.batch_size
-    calls = math.ceil(tally.passes * size / _LOSSES_PER_CALL)
-    group = math.ceil(tally.passes / calls)
+    agree(settings=(tally.passes, tally.block_size, model.batch_size))
+    group = math.ceil(tally.passes / math.ceil(tally.passes * model.batch_size / _LOSSES_PER_CALL))
+    passes = np.arange(group, dtype=np.uint32)
+    losses = jax.tree_util.Partial(_losses, model, task.score, case.key("certify"), passes)
+    pieces = sweep(losses, task.examples.batches, model.batch_size, math.ceil(tally.passes / group))
     with progress_bar("certify", tally.n * tally.passes, "loss", progress) as bar:
-        for start, batch in zip(itertools.count(0, size), task.examples.batches(size)):
-            padded = pad(batch, size)
-            for first in range(0, tally.passes, group):
-                passes = np.arange(first, first + group, dtype=np.uint32)
-                losses = np.asarray(_losses(model, score, key, padded, np.uint32(start), passes))
-                losses = losses[: tally.passes - first, : length(batch)]
-                tally.add(task.checked_losses(losses), first, start)
-                bar.update(losses.size)
+        for start, repeat, results in pieces:
+            first = repeat * group
+            wanted = results.T[: tally.passes - first]
+            tally.add(task.checked_losses(wanted), first, start)
+            bar.update(wanted.size)

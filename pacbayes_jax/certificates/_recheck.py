@@ -14,6 +14,7 @@ from pacbayes_jax.certificates._evidence import Draws, HeldOut, Sampled
 from pacbayes_jax.certificates._held_out import certify_test_set
 from pacbayes_jax.certificates._posterior import certify
 from pacbayes_jax.stochastic._data import Data
+from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._gaussian import Prior
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._program import Apply
@@ -30,6 +31,7 @@ _SAME = {
 }
 
 
+@data_parallel
 def recheck(
     certificate: Certificate,
     apply: Apply,

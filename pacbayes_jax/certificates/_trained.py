@@ -12,6 +12,7 @@ from pacbayes_jax.certificates._certificate import Certificate
 from pacbayes_jax.certificates._posterior import bounded, certify
 from pacbayes_jax.stochastic._arguments import failure_probability
 from pacbayes_jax.stochastic._data import Data, take
+from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._fit import fit
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior
 from pacbayes_jax.stochastic._keys import key_words
@@ -39,6 +40,7 @@ class Certified(NamedTuple):
     prior: Prior
 
 
+@data_parallel
 def certify_trained(
     key: jax.Array,
     start: tuple[Apply, PyTree],

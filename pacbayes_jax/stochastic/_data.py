@@ -1,5 +1,6 @@
 """Reading examples from arrays, memory maps or a re-iterable of batches, in flat memory."""
 
+import copy
 import dataclasses
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pacbayes_jax.stochastic._devices import agree, as_numpy
 from pacbayes_jax.stochastic._trees import PyTree
 
 Batch: TypeAlias = tuple[PyTree, np.ndarray]
@@ -45,7 +47,7 @@ def _is_table(value: Any) -> bool:
 
 def as_arrays(name: str, tree: PyTree) -> PyTree:
     """The leaves as NumPy arrays with one row for each example. Memory maps stay on disk."""
-    tree = jax.tree.map(np.asanyarray, tree, is_leaf=_is_table)
+    tree = jax.tree.map(as_numpy, tree, is_leaf=_is_table)
     leaves = jax.tree.leaves(tree)
     if not leaves or any(leaf.ndim == 0 for leaf in leaves):
         raise ValueError(f"{name} must hold arrays with one row for each example.")
@@ -88,7 +90,7 @@ def _as_pair(pair: Any) -> Batch:
         raise ValueError(
             f"data must be (x, y) or yield such pairs, but gave a {type(pair).__name__}."
         )
-    x, y = as_arrays("x", pair[0]), as_arrays("y", np.asanyarray(pair[1]))
+    x, y = as_arrays("x", pair[0]), as_arrays("y", as_numpy(pair[1]))
     if length(x) != len(y):
         hint = " A list of arrays counts as several inputs: stack its rows." * isinstance(x, list)
         raise ValueError(
@@ -128,18 +130,19 @@ class Source:
             raise ValueError(f"data must be (x, y) or yield such pairs, not {type(data).__name__}.")
         return Source(None, data)
 
-    def _pieces(self) -> Iterator[Batch]:
+    def _pieces(self, size: int) -> Iterator[Batch]:
         if self.arrays is None:
-            yield from map(_as_pair, self.stream)
+            # A loader may reuse its buffers while a device still reads them.
+            yield from (jax.tree.map(copy.copy, _as_pair(pair)) for pair in self.stream)
         else:
-            rows = max(1, _READ_BYTES // row_bytes(self.arrays))
+            rows = size * max(1, _READ_BYTES // (size * row_bytes(self.arrays)))
             for start in range(0, length(self.arrays), rows):
                 yield take(self.arrays, slice(start, start + rows))
 
-    def __iter__(self) -> Iterator[Batch]:
-        """Checked batches, none of them empty."""
+    def read(self, size: int = 1) -> Iterator[Batch]:
+        """Checked batches, none of them empty. Arrays are read in multiples of ``size`` rows."""
         start, layout = 0, None
-        for x, y in self._pieces():
+        for x, y in self._pieces(size):
             if not len(y):
                 continue
             batch = as_seen("x", x, start), as_seen("y", y, start)
@@ -220,7 +223,7 @@ class Examples:
     def survey(source: Source, check: Callable[[Batch, int], None] | None = None) -> "Examples":
         """Reads ``source``, passing each batch and the number of its first example to ``check``."""
         n, digests, stride, kept = 0, Digests(), 1, []
-        for batch in source:
+        for batch in source.read():
             if check is not None:
                 check(batch, n)
             digests.update(batch)
@@ -229,6 +232,7 @@ class Examples:
             # A stride of 3^k, so that labels in a cycle of 2 or 10 all appear.
             while n > stride * np.clip(_SAMPLE_BYTES // row_bytes(batch), 16, _SAMPLE_ROWS):
                 kept, stride = [take(concatenate(kept), slice(None, None, 3))], 3 * stride
+        agree(data=digests.ordered)
         distinct = min(n, digests.distinct)
         return Examples(source, n, distinct, digests.unordered, digests.ordered, concatenate(kept))
 
@@ -243,7 +247,7 @@ class Examples:
         """
         steady = steady and self.source.arrays is None
         n, digests, pending, waiting = 0, Digests(), [], 0
-        for batch in self.source:
+        for batch in self.source.read(size):
             n, waiting = n + length(batch), waiting + length(batch)
             if n > self.n:
                 raise ValueError(_changed_length(self.n, "more"))
@@ -253,11 +257,11 @@ class Examples:
             if waiting >= size:
                 rows, whole = concatenate(pending), waiting - waiting % size
                 yield from (take(rows, slice(i, i + size)) for i in range(0, whole, size))
-                pending, waiting = [take(rows, slice(whole, None))], waiting - whole
-            if waiting:  # A loader may reuse its buffers.
-                pending[-1] = jax.tree.map(np.array, pending[-1])
+                waiting -= whole
+                pending = [take(rows, slice(whole, None))] if waiting else []
         if n != self.n:
             raise ValueError(_changed_length(self.n, n))
+        agree(data=digests.ordered)
         if steady and digests.unordered != self.digest:
             raise ValueError(
                 "data gave different examples on a second pass. Turn off augmentation and sampling "
@@ -277,12 +281,3 @@ def first_input(x: PyTree) -> tuple[PyTree, int]:
     if not length(x := as_arrays("x", x)):
         raise ValueError("x is empty.")
     return take(as_seen("x", take(x, slice(1))), 0), length(x)
-
-
-def map_inputs(function: Callable[[PyTree, Any], PyTree], x: PyTree, size: int) -> PyTree:
-    """Joins ``function(batch, position of its first row)`` over batches of ``size`` inputs."""
-    x, results = as_arrays("x", x), []
-    for start in range(0, length(x), size):
-        batch = as_seen("x", take(x, slice(start, start + size)), start)
-        results.append(jax.device_get(function(pad(batch, size), np.uint32(start))))
-    return take(concatenate(results), slice(length(x)))

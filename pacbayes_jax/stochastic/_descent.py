@@ -12,8 +12,14 @@ import optax
 
 from pacbayes_jax._version import versions
 from pacbayes_jax.stochastic._arguments import count, progress_bar
-from pacbayes_jax.stochastic._data import Batch, take
-from pacbayes_jax.stochastic._feed import Feed
+from pacbayes_jax.stochastic._devices import (
+    agree,
+    many_processes,
+    replicate,
+    to_host,
+    with_auto_axes,
+)
+from pacbayes_jax.stochastic._feed import Feed, Loaded
 from pacbayes_jax.stochastic._keys import derive_key, derive_seed, is_key, plain
 from pacbayes_jax.stochastic._program import trace
 from pacbayes_jax.stochastic._storage import FileError, PathLike, read_arrays, write_arrays
@@ -46,10 +52,9 @@ def _update(
     state: _State,
     objective: Any,
     key: jax.Array,
-    data: Batch,
-    rows: jax.Array | None,
+    loaded: Loaded,
 ) -> tuple[_State, jax.Array]:
-    key, batch = jax.random.fold_in(key, state.step), data if rows is None else take(data, rows)
+    key, batch = jax.random.fold_in(key, state.step), loaded.batch(state.step)
 
     def evaluate(theta: PyTree) -> tuple[jax.Array, Any]:
         return objective(theta, key, batch, state.step)
@@ -67,7 +72,9 @@ def _update(
     return state, jnp.stack([value, *parts])
 
 
-_step = jax.jit(_update, static_argnums=0, donate_argnums=1)
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _step(optimizer: optax.GradientTransformation, *inputs: Any) -> tuple[_State, jax.Array]:
+    return with_auto_axes(functools.partial(_update, optimizer), *inputs)
 
 
 def descend(
@@ -89,23 +96,22 @@ def descend(
     """
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"optimizer must come from Optax, as optax.adam(0.03): {optimizer!r}.")
-    key, objective = derive_key(words, label), jax.device_put(objective)
     # Each step reuses the state's memory, so the state must share none with the caller or itself.
     state = jax.tree.map(jnp.copy, _State(theta, optimizer.init(theta), jnp.zeros((), jnp.uint32)))
     history: list[list[float]] = []
-    if checkpoint is not None:
+    if checkpoint is not None or many_processes():
         run = _describe_run(words, objective, state, feed, optimizer, epochs)
-        if Path(checkpoint).exists():
+        if checkpoint is not None and Path(checkpoint).exists():
             state, history = _resume(checkpoint, run, state)
+        agree(**run, checkpoint=history)
+    state, objective, key = replicate((state, objective, derive_key(words, label)))
 
     with progress_bar(label, epochs * feed.steps, "step", progress) as bar:
         bar.update(len(history) * feed.steps)
         for epoch in range(len(history), epochs):
             metrics = []
-            for data, rows in feed.epoch(
-                np.random.default_rng(derive_seed(words, f"{label} {epoch}"))
-            ):
-                state, measured = _step(optimizer, state, objective, key, data, rows)
+            for loaded in feed.epoch(np.random.default_rng(derive_seed(words, f"{label} {epoch}"))):
+                state, measured = _step(optimizer, state, objective, key, loaded)
                 metrics.append(measured)
                 bar.update()
             history.append(np.array(jax.device_get(metrics), np.float64).mean(0).tolist())
@@ -118,7 +124,7 @@ def descend(
             if checkpoint is not None:
                 arrays = [np.array(history), *map(plain, jax.tree.leaves(state))]
                 write_arrays(checkpoint, _KIND, arrays, {"run": run})
-    return state.theta, np.array(history)
+    return jax.device_put(jax.tree.map(to_host, state.theta)), np.array(history)
 
 
 def _describe_run(
@@ -130,8 +136,8 @@ def _describe_run(
     epochs: int,
 ) -> dict[str, Any]:
     """What must be the same for a checkpoint to belong to this run."""
-    batch = take(feed.resident or feed.examples.sample, slice(1))
-    inputs = (objective, derive_key(words, ""), batch, None)
+    batch = jax.tree.map(lambda leaf: leaf[None], feed.example)
+    inputs = (objective, derive_key(words, ""), Loaded(batch, None, 1))
     step = trace(lambda state, inputs: _update(optimizer, state, *inputs), state, inputs)
     return {
         "key": list(words),

@@ -13,20 +13,43 @@ from pacbayes_jax.stochastic._data import (
     as_seen,
     concatenate,
     length,
+    pad,
     row_bytes,
     take,
 )
+from pacbayes_jax.stochastic._devices import device_count, divided, replicate, scatter
 from pacbayes_jax.stochastic._program import Program
-from pacbayes_jax.stochastic._task import MEMORY, Task, run_on_rows
+from pacbayes_jax.stochastic._sweep import MEMORY
+from pacbayes_jax.stochastic._task import Task, run_on_rows
 
 _RESIDENT_BYTES = 2**31
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Loaded:
+    """Examples on the devices: one batch, or all of them with the rows of each step."""
+
+    data: Batch
+    order: jax.Array | None
+    size: int = dataclasses.field(metadata={"static": True})
+
+    @staticmethod
+    def of(batch: Batch) -> "Loaded":
+        size, devices = length(batch), device_count()
+        return Loaded(scatter(pad(batch, -(-size // devices) * devices)), None, size)
+
+    def batch(self, step: jax.Array) -> Batch:
+        if self.order is None:
+            return divided(take(self.data, slice(self.size)))
+        return divided(take(self.data, divided(self.order[step % len(self.order)])))
 
 
 @dataclasses.dataclass(frozen=True)
 class Feed:
     """``steps`` batches of one size for each epoch, and what is left of the model for them.
 
-    Arrays of up to 2 GiB stay on the device, with a frozen backbone already applied. Larger ones,
+    Arrays of up to 2 GiB stay on each device, with a frozen backbone already applied. Larger ones,
     memory maps and streams are read batch by batch.
     """
 
@@ -50,16 +73,22 @@ class Feed:
         if precompute and features.has_products and feature_bytes <= _RESIDENT_BYTES:
             batches = examples.batches(max(1, MEMORY // row_bytes(examples.sample)))
             resident = concatenate([(run_on_rows(features, (), x), y) for x, y in batches])
-            return Feed(head, examples, size, steps, jax.device_put(resident))
+            return Feed(head, examples, size, steps, replicate(resident))
         on_disk = any(isinstance(leaf, np.memmap) for leaf in jax.tree.leaves(arrays))
         if on_disk or examples.n * row_bytes(examples.sample) > _RESIDENT_BYTES:
             return from_host
         return Feed(
-            task.model, examples, size, steps, jax.device_put(concatenate(list(examples.source)))
+            task.model, examples, size, steps, replicate(next(examples.batches(examples.n)))
         )
 
-    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Batch, np.ndarray | None]]:
-        """Each batch, as arrays and the rows to take from them (all, if None).
+    @property
+    def example(self) -> Batch:
+        """One example as `model` takes it, in shape only."""
+        data = self.resident or self.examples.sample
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape[1:], leaf.dtype), data)
+
+    def epoch(self, random: np.random.Generator) -> Iterator[Loaded]:
+        """What each step takes its batch from.
 
         The last is filled from the first. Arrays are shuffled; a stream keeps its own order.
         """
@@ -70,15 +99,15 @@ class Feed:
             batches = self.examples.batches(self.size, steady=source.keep is not None)
             whole = self.steps * self.size >= self.examples.n
             for batch in batches if whole else itertools.islice(batches, self.steps):
-                batch = jax.tree.map(np.array, batch)  # The device may read it after the loader.
                 first = first or batch
                 if length(batch) < self.size:
                     batch = take(concatenate([batch, first]), slice(self.size))
-                yield batch, None
+                yield Loaded.of(batch)
             return
         order = np.resize(random.permutation(self.examples.n), (self.steps, self.size))
         if self.resident is not None:
-            yield from ((self.resident, rows) for rows in order.astype(np.int32))
+            loaded = Loaded(self.resident, replicate(order.astype(np.int32)), self.size)
+            yield from itertools.repeat(loaded, self.steps)
             return
         for rows in order if source.keep is None else np.flatnonzero(source.keep)[order]:
-            yield as_seen("data", take(source.arrays, rows)), None
+            yield Loaded.of(as_seen("data", take(source.arrays, rows)))

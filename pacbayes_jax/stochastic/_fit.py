@@ -9,8 +9,9 @@ import numpy as np
 import optax
 
 from pacbayes_jax.stochastic._arguments import count
-from pacbayes_jax.stochastic._data import Batch, Data, take
+from pacbayes_jax.stochastic._data import Batch, Data
 from pacbayes_jax.stochastic._descent import adam, choose_epochs, descend
+from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._feed import Feed
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
 from pacbayes_jax.stochastic._keys import key_words
@@ -41,6 +42,7 @@ class FitResult(NamedTuple):
     history: History
 
 
+@data_parallel
 def fit(
     key: jax.Array,
     apply: Apply,
@@ -100,7 +102,7 @@ def fit(
         loss=task.loss,
         bound=bound,
         learn_scales=learn_scales,
-        example=take(feed.resident or task.examples.sample, 0)[0],
+        example=feed.example[0],
     )
     theta, history = descend(
         words,

@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pacbayes_jax.stochastic._data import first_input, map_inputs
+from pacbayes_jax.stochastic._data import first_input
+from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._gaussian import Gaussian, checked
 from pacbayes_jax.stochastic._keys import derive_key, key_words
 from pacbayes_jax.stochastic._program import Apply, Keys, Program
-from pacbayes_jax.stochastic._task import MEMORY, rows_within, trace_model
+from pacbayes_jax.stochastic._sweep import MEMORY, map_inputs, rows_within
+from pacbayes_jax.stochastic._task import trace_model
 from pacbayes_jax.stochastic._trees import PyTree
 
 _WIDEST_SCALES = 1e9  # Past this ratio within one leaf, a variance could lose terms to underflow.
@@ -49,8 +51,7 @@ class NoisyModel:
         width = max(w for w in range(1, most + 1) if block_size % w == 0 or block_size >= n)
         groups = rows_within(memory, width * plan.own_bytes + plan.shared_bytes, -(-n // width))
         groups = min(groups, -(-rows // width)) if width == block_size else 1
-        noisy = NoisyModel(*model.split(), posterior, plan.full, block_size, groups, width)
-        return jax.device_put(noisy)
+        return NoisyModel(*model.split(), posterior, plan.full, block_size, groups, width)
 
     @property
     def batch_size(self) -> int:
@@ -79,11 +80,13 @@ class NoisyModel:
         return jax.vmap(lambda row: self.features((), row))(x)
 
 
-@jax.jit
-def _predict(model: NoisyModel, key: jax.Array, x: PyTree, start: jax.Array) -> PyTree:
+def _predict(
+    model: NoisyModel, key: jax.Array, x: PyTree, start: jax.Array, _: jax.Array
+) -> PyTree:
     return model.outputs(key, model.prepare(x), start)
 
 
+@data_parallel
 def predict(
     key: jax.Array, apply: Apply, posterior: Gaussian, x: PyTree, *, memory: float = MEMORY
 ) -> PyTree:
@@ -104,4 +107,4 @@ def predict(
     example, n = first_input(x)
     with jax.default_matmul_precision("highest"):
         model = NoisyModel.of(trace_model(apply, posterior.mean, example), posterior, n, 1, memory)
-        return map_inputs(functools.partial(_predict, model, key), x, model.batch_size)
+        return map_inputs(jax.tree_util.Partial(_predict, model, key), x, model.batch_size)

@@ -16,6 +16,7 @@ from pacbayes_jax.comparators._special import log_ratio
 from pacbayes_jax.stochastic import _grid
 from pacbayes_jax.stochastic._arguments import count, failure_probability
 from pacbayes_jax.stochastic._data import length, take
+from pacbayes_jax.stochastic._devices import with_auto_axes
 from pacbayes_jax.stochastic._gaussian import (
     Gaussian,
     Prior,
@@ -171,7 +172,14 @@ class Objective:
         self, theta: Theta, key: jax.Array, batch: Any, kl_weight: Any = 1.0
     ) -> tuple[jax.Array, Parts]:
         """The bound and its parts. ``kl_weight`` scales the KL's gradient, for a warm-up."""
-        x, y = _checked_batch(batch)
+        return with_auto_axes(
+            Objective._evaluate, self, theta, key, _checked_batch(batch), kl_weight
+        )
+
+    def _evaluate(
+        self, theta: Theta, key: jax.Array, batch: Any, kl_weight: Any
+    ) -> tuple[jax.Array, Parts]:
+        x, y = batch
         theta = self._in_range(theta)
         outputs = noisy_outputs(key, self.apply, self._posterior(theta), x)
         losses = jax.vmap(self.loss)(outputs, y)

@@ -2,14 +2,16 @@
 
 import dataclasses
 import itertools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pacbayes_jax.stochastic._data import Batch, take
+from pacbayes_jax.stochastic._data import Batch
 from pacbayes_jax.stochastic._descent import adam, descend
-from pacbayes_jax.stochastic._feed import Feed
+from pacbayes_jax.stochastic._devices import replicate, with_auto_axes
+from pacbayes_jax.stochastic._feed import Feed, Loaded
 from pacbayes_jax.stochastic._fit import counted
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, leaves_of
 from pacbayes_jax.stochastic._keys import derive_key
@@ -42,6 +44,14 @@ def _bound(
     return objective(_theta(direction, knobs), key, batch)
 
 
+@jax.jit
+def _estimate(
+    bound: Any, key: jax.Array, knobs: PyTree, loaded: Loaded, step: jax.Array
+) -> jax.Array:
+    batch = with_auto_axes(Loaded.batch, loaded, step)
+    return bound(knobs, jax.random.fold_in(key, step), batch)[0]
+
+
 def search(
     words: tuple[int, ...], task: Task, prior: Prior, trained: PyTree, progress: bool | None
 ) -> tuple[Gaussian, Prior]:
@@ -53,7 +63,7 @@ def search(
     feed = Feed.of(task, 250)
     objective = Objective(feed.model, prior, counted(prior, task), loss=task.loss)
     direction = jax.tree.map(lambda w, m, s: (w - m) / s, trained, prior.mean, prior.given_std)
-    bound = jax.device_put(jax.tree_util.Partial(_bound, objective, direction))
+    bound = jax.tree_util.Partial(_bound, objective, direction)
     zeros = np.zeros(len(prior.steps), np.float32)
 
     def knobs(share: float, offset: float) -> PyTree:
@@ -65,15 +75,12 @@ def search(
             "deviations": zeros,
         }
 
-    epoch = itertools.islice(feed.epoch(np.random.default_rng(words)), 2)
-    batches = [data if rows is None else take(data, rows) for data, rows in epoch]
-    evaluate = jax.jit(lambda bound, *arguments: bound(*arguments)[0])
+    batches = list(itertools.islice(feed.epoch(np.random.default_rng(words)), 2))
+    placed = replicate((bound, derive_key(words, "grid")))
 
     def estimate(knobs: PyTree) -> float:
-        keys = jax.random.split(derive_key(words, "grid"), len(batches))
-        return float(
-            np.mean([evaluate(bound, knobs, *pair) for pair in zip(keys, batches, strict=True)])
-        )
+        values = [_estimate(*placed, knobs, loaded, step) for step, loaded in enumerate(batches)]
+        return float(np.mean(jax.device_get(values)))
 
     best = min(itertools.starmap(knobs, itertools.product(_SHARES, _OFFSETS)), key=estimate)
     short = dataclasses.replace(feed, steps=min(feed.steps, _STEPS))

@@ -14,6 +14,7 @@ import optax
 from pacbayes_jax.stochastic._arguments import OPEN_UNIT, count, number
 from pacbayes_jax.stochastic._data import Batch, Data, Examples
 from pacbayes_jax.stochastic._descent import adam, choose_epochs, descend
+from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._feed import Feed
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
 from pacbayes_jax.stochastic._keys import key_words
@@ -47,6 +48,7 @@ def _noisy_risk(
     return jnp.mean(jax.vmap(loss)(outputs, y)), ()
 
 
+@data_parallel
 def learn_prior(
     key: jax.Array,
     apply: Apply,

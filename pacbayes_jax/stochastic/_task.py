@@ -6,17 +6,27 @@ from typing import Any
 import jax
 import numpy as np
 
-from pacbayes_jax._checks import POSITIVE
-from pacbayes_jax.stochastic._arguments import number
-from pacbayes_jax.stochastic._data import Batch, Data, Examples, Source, length, map_inputs, take
+from pacbayes_jax.stochastic._data import Batch, Data, Examples, Source, length, take
+from pacbayes_jax.stochastic._devices import agree, on_mesh, to_host
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, class_scores, one_hot
 from pacbayes_jax.stochastic._program import Apply, Program, trace
+from pacbayes_jax.stochastic._sweep import MEMORY, map_inputs, rows_within
 from pacbayes_jax.stochastic._trees import PyTree
 
-MEMORY = 2**28
-"""The default budget, in bytes, for the activations and draws of one batch."""
 
-_MOST_ROWS = 1024
+def _trace_off_mesh(function: Apply, *inputs: PyTree) -> Program:
+    """A program that can run on any devices, wherever the arrays that it closed over lie."""
+    shapes = jax.tree.map(_shape_alone, inputs)
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        program = trace(function, *shapes)
+        if any(map(on_mesh, program.constants)):
+            program = trace(jax.tree.map(to_host, program), *shapes)
+    return program
+
+
+def _shape_alone(leaf: Any) -> jax.ShapeDtypeStruct:
+    found = jax.typeof(leaf)
+    return jax.ShapeDtypeStruct(found.shape, found.dtype, weak_type=found.weak_type)
 
 
 def trace_model(apply: Apply, params: PyTree, example: PyTree) -> Program:
@@ -24,7 +34,7 @@ def trace_model(apply: Apply, params: PyTree, example: PyTree) -> Program:
     if not callable(apply):
         raise ValueError(f"apply must be a function of (params, x), not {type(apply).__name__}.")
     try:
-        return trace(apply, params, example)
+        return _trace_off_mesh(apply, params, example)
     except Exception as error:
         raise ValueError(
             f"apply(params, x) failed on ONE example, of shape {jax.tree.map(np.shape, example)}. "
@@ -32,15 +42,7 @@ def trace_model(apply: Apply, params: PyTree, example: PyTree) -> Program:
         ) from error
 
 
-def rows_within(memory: float, row_bytes: float, n: int) -> int:
-    """A batch size that fits the budget, and splits ``n`` rows almost evenly."""
-    memory = number("memory", memory, POSITIVE)
-    batches = -(-n // int(np.clip(memory // max(row_bytes, 1), 1, _MOST_ROWS)))
-    return -(-n // batches)
-
-
-@jax.jit
-def _map_rows(program: Program, params: PyTree, x: PyTree) -> PyTree:
+def _map_rows(program: Program, params: PyTree, x: PyTree, *_: jax.Array) -> PyTree:
     """The program on each row alone, so that no example can influence another."""
     return jax.vmap(lambda row: program(params, row))(x)
 
@@ -53,8 +55,7 @@ def _map_pairs(score: Program, outputs: PyTree, labels: jax.Array) -> jax.Array:
 def run_on_rows(program: Program, params: PyTree, x: PyTree) -> PyTree:
     """The program on any number of rows, with results on the host."""
     size = rows_within(MEMORY, program.plan().own_bytes, length(x))
-    program, params = jax.device_put((program, params))
-    return map_inputs(lambda batch, _: _map_rows(program, params, batch), x, size)
+    return map_inputs(jax.tree_util.Partial(_map_rows, program, params), x, size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,9 +79,10 @@ class Task:
     @staticmethod
     def of(apply: Apply, params: PyTree, data: Data, loss: Loss | LossFunction) -> "Task":
         loss, source = as_loss(loss), Source.of(data)
-        x, y = take(next(iter(source)), 0)
+        x, y = take(next(source.read()), 0)
         model = trace_model(apply, params, x)
-        score = trace(loss, model.output_shapes, y)
+        score = _trace_off_mesh(loss, model.output_shapes, y)
+        agree(model=model.graph.fingerprint, loss=score.graph.fingerprint)
         classes = (
             jax.eval_shape(class_scores, model.output_shapes).size if loss.categorical else None
         )

@@ -1,0 +1,96 @@
+"""Evaluating a function on every example, in batches of one compiled shape."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jax.tree_util import Partial
+
+from pacbayes_jax._checks import POSITIVE
+from pacbayes_jax.stochastic import _devices
+from pacbayes_jax.stochastic._arguments import number
+from pacbayes_jax.stochastic._data import as_arrays, as_seen, concatenate, length, pad, take
+from pacbayes_jax.stochastic._devices import ROWS, WHOLE
+from pacbayes_jax.stochastic._trees import PyTree
+
+MEMORY = 2**28
+"""The default budget, in bytes, for the activations and draws of one batch on one device."""
+
+_MOST_ROWS = 1024
+
+
+def rows_within(memory: float, row_bytes: float, n: int) -> int:
+    """A device's batch size that fits the budget, and splits ``n`` rows almost evenly."""
+    memory, n = number("memory", memory, POSITIVE), -(-n // _devices.device_count())
+    batches = -(-n // int(np.clip(memory // max(row_bytes, 1), 1, _MOST_ROWS)))
+    return -(-n // batches)
+
+
+class Piece(NamedTuple):
+    """One repeat's results, by row, for consecutive examples from the position ``start``."""
+
+    start: int
+    repeat: int
+    results: PyTree
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def step(
+    mesh: Mesh | None, function: Partial, rows: PyTree, starts: jax.Array, repeat: jax.Array
+) -> PyTree:
+    """Gives each device its own rows, and the position of the first of them."""
+
+    def run(function: Partial, rows: PyTree, starts: jax.Array, repeat: jax.Array) -> PyTree:
+        return function(rows, starts[0], repeat)
+
+    if mesh is None:
+        return run(function, rows, starts, repeat)
+    specs = WHOLE, ROWS, ROWS, WHOLE
+    spread = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=ROWS, check_vma=False)
+    return spread(function, rows, starts, repeat)
+
+
+def sweep(
+    function: Partial, batches: Callable[[int], Iterable[PyTree]], size: int, repeats: int = 1
+) -> Iterator[Piece]:
+    """Yields ``function(rows, start, repeat)`` for each run of ``size`` examples.
+
+    Each repeat's pieces come in order of position, and hold every example exactly once.
+
+    Args:
+        function: its results have one row for each row that it is given.
+        batches: reads the examples in batches of a given size, of which the last may be short.
+        size: how many examples a device takes at once.
+        repeats: how often each batch is evaluated before the next is read.
+    """
+    mesh, width = _devices.current_mesh(), size * _devices.device_count()
+    function = _devices.replicate(function)
+
+    def pieces(start: int, repeat: int, results: PyTree, rows: int) -> Iterator[Piece]:
+        results = take(jax.tree.map(_devices.as_numpy, results), slice(rows))  # Less the padding.
+        for first in range(0, rows, size):
+            yield Piece(start + first, repeat, take(results, slice(first, first + size)))
+
+    waiting: Iterable[Piece] = ()
+    for start, batch in zip(itertools.count(0, width), batches(width)):
+        starts = np.arange(start, start + width, size, dtype=np.uint32)
+        inputs = _devices.scatter((pad(batch, width), starts))
+        for repeat in range(repeats):
+            results = step(mesh, function, *inputs, np.uint32(repeat))
+            yield from waiting  # The host reads the last call while the devices work on this one.
+            waiting = pieces(start, repeat, results, length(batch))
+    yield from waiting
+
+
+def map_inputs(function: Partial, x: PyTree, size: int) -> PyTree:
+    """The joined results of `sweep` over inputs that have no labels."""
+    x = as_arrays("x", x)
+
+    def batches(size: int) -> Iterator[PyTree]:
+        return (as_seen("x", take(x, slice(i, i + size)), i) for i in range(0, length(x), size))
+
+    return concatenate([piece.results for piece in sweep(function, batches, size)])

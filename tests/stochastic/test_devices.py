@@ -1,0 +1,220 @@
+"""Training and certifying on four simulated devices agree with one device."""
+
+import contextlib
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import linen as nn
+from jax.flatten_util import ravel_pytree
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+import pacbayes_jax as pb
+from pacbayes_jax.stochastic import _descent, _sweep
+from tests.problems import KEY, batches, blob_pair, blobs, dot, linear, random_prior, zeros
+
+DEVICES = np.array(jax.devices("cpu"))
+MESHES = {
+    "auto": Mesh(DEVICES, ("data",)),
+    "explicit": Mesh(DEVICES.reshape(2, 2), ("data", "model"), axis_types=(AxisType.Explicit,) * 2),
+}
+each_mesh = pytest.mark.parametrize("mesh", MESHES.values(), ids=MESHES)
+
+DATA = blobs(n=603)  # Three batches of 201: neither number divides among the devices.
+PRIOR = random_prior()
+
+IMAGES = np.random.default_rng(0).random((42, 6, 6, 1), np.float32), np.arange(42) % 2
+POOL = functools.partial(nn.max_pool, window_shape=(2, 2), strides=(2, 2))
+CNN = nn.Sequential([nn.Conv(2, (3, 3)), POOL, lambda x: x.reshape(len(x), -1), nn.Dense(2)])
+
+
+def put(tree, mesh, *axes):
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(*axes)))
+
+
+def assert_close(found, expected, tolerance=1e-4):
+    flat = [ravel_pytree(jax.device_get(tree))[0] for tree in (found, expected)]
+    np.testing.assert_allclose(*flat, atol=tolerance)
+
+
+@contextlib.contextmanager
+def last_call(module, name):
+    """Records the arguments of one of the inner loops."""
+    calls, function = [], getattr(module, name)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, name, lambda *args: calls.append(args) or function(*args))
+        yield lambda: function.trace(*calls[-1])
+
+
+def fit(data=DATA):
+    return pb.fit(KEY, linear, PRIOR, data, epochs=4)
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return fit()
+
+
+@each_mesh
+def test_fit_agrees_with_one_device(mesh, alone):
+    with jax.set_mesh(mesh):
+        result = fit()
+        assert pb.kl_divergence(result.posterior, result.prior) > 1  # It is usable on the mesh.
+    assert_close(result, alone)
+
+
+def test_a_stream_trains_as_on_one_device():
+    with jax.set_mesh(MESHES["auto"]):
+        result = fit(batches(DATA, 64))
+    assert_close(result, fit(batches(DATA, 64)))
+
+
+def test_each_device_does_a_quarter_of_a_step():
+    prior = pb.Gaussian.around(zeros(inputs=64, classes=64))
+
+    def flops(mesh):
+        with jax.set_mesh(mesh), last_call(_descent, "_step") as traced:
+            pb.fit(KEY, linear, prior, blobs(n=1001, inputs=64), epochs=1, batch_size=1001)
+        return traced().lower().compile().cost_analysis()["flops"]
+
+    assert flops(MESHES["auto"]) < 0.3 * flops(None)
+
+
+@each_mesh
+@pytest.mark.parametrize("options", [{}, {"block_size": 50}, {"block_size": 400, "memory": 1e4}])
+def test_certify_agrees_with_one_device(mesh, options):
+    def certify():
+        return pb.certify(KEY, tied, *blob_pair(std=0.5), DATA, passes=3, **options)
+
+    expected = certify()
+    with jax.set_mesh(mesh):
+        assert certify() == expected
+
+
+def tied(params, x):
+    """The weights are used twice, so that they are drawn in full."""
+    return linear(params, x) + jnp.tanh(x) @ params["w"]
+
+
+@each_mesh
+def test_sharded_arguments_bring_their_mesh(mesh):
+    data, pair = blobs(n=600), blob_pair(std=0.5)
+    expected = pb.certify(KEY, linear, *pair, data, passes=3)
+    with last_call(_sweep, "step") as traced:
+        found = pb.certify(KEY, linear, *put(pair, mesh), put(data, mesh, "data"), passes=3)
+    assert found == expected
+    assert "mhlo.num_partitions = 4" in traced().lower().as_text()
+
+
+@pytest.mark.parametrize("n", [1, 3, 603])
+def test_each_example_is_counted_once(n):
+    y = np.random.default_rng(0).random(n).astype(np.float32)
+    data, prior = (np.ones((n, 1)), y), pb.Gaussian.around(jnp.zeros(1))
+    with jax.set_mesh(MESHES["explicit"]):
+        found = pb.certify(KEY, dot, prior, prior, data, passes=2, loss=lambda _, y: y, memory=1e4)
+    assert found.n == n
+    assert found.empirical_risk == pytest.approx(y.mean(dtype=float), rel=1e-12)
+
+
+@pytest.mark.parametrize("apply", [dot, lambda w, x: jnp.tanh(w) * x], ids=["local", "full"])
+def test_no_two_devices_share_noise(apply):
+    prior = pb.Gaussian.around(jnp.zeros(1), std=1.0)
+    with jax.set_mesh(MESHES["auto"]):
+        outputs = pb.predict(KEY, apply, prior, np.ones((400, 1)))
+    assert len(np.unique(outputs)) == 400
+
+
+def test_the_other_routes_agree_with_one_device():
+    def routes():
+        posterior, prior = blob_pair(std=0.5)
+        learned = pb.learn_prior(KEY, linear, prior, DATA, epochs=2)
+        vote = pb.certify_draws(KEY, linear, posterior, prior, DATA, draws=3, vote=True)
+        trained = pb.certify_trained(
+            KEY, (linear, random_prior, zeros()), (linear, posterior.mean), DATA
+        )
+        held_out = pb.certify_test_set(linear, posterior.mean, DATA)
+        bounds = [c.risk_bound for c in (vote.certificate, held_out)]
+        return learned.mean, vote.predict(DATA[0]), trained.posterior, bounds
+
+    with jax.set_mesh(MESHES["explicit"]):
+        found = routes()
+    assert_close(found, routes(), 1e-3)
+
+
+@each_mesh
+def test_a_convolution_with_a_backbone_that_was_made_on_the_mesh(mesh):
+    def run():
+        inner, params = pb.models.from_linen(CNN, CNN.init(KEY, IMAGES[0][:1]))
+        backbone = jnp.tril(jnp.ones((6, 6)))
+
+        def apply(params, x):
+            return inner(params, jnp.tensordot(backbone, x, 1))
+
+        posterior, prior, _ = pb.fit(KEY, apply, pb.Gaussian.around(params), IMAGES, epochs=2)
+        return posterior, pb.predict(KEY, apply, prior, IMAGES[0])
+
+    with jax.set_mesh(mesh):
+        found = run()
+    assert_close(found, run())
+
+
+@each_mesh
+@pytest.mark.parametrize("in_context", [True, False])
+def test_the_objective_on_a_sharded_batch(mesh, in_context):
+    def evaluate(batch):
+        objective = pb.Objective(linear, PRIOR, n=600)
+        step = jax.jit(lambda f, *inputs: jax.value_and_grad(f, has_aux=True)(*inputs))
+        (value, _), grads = step(objective, objective.init(), KEY, batch)
+        return value, grads, objective.finish(grads)
+
+    expected = evaluate(blobs())
+    with jax.set_mesh(mesh if in_context else None):
+        found = evaluate(put(blobs(), mesh, "data"))
+    assert_close(found, expected, 1e-6)
+
+
+def test_vmap_trains_several_posteriors_at_once():
+    optimizer = optax.adam(0.1)
+
+    @jax.jit
+    def train(key, std):
+        objective = pb.Objective(linear, pb.Gaussian.around(PRIOR.mean, std), n=603)
+
+        def step(carry, key):
+            grads = jax.grad(objective, has_aux=True)(carry[0], key, DATA)[0]
+            updates, state = optimizer.update(grads, carry[1])
+            return (optax.apply_updates(carry[0], updates), state), None
+
+        theta = objective.init()
+        return jax.lax.scan(step, (theta, optimizer.init(theta)), jax.random.split(key, 5))[0][0]
+
+    keys, stds = jax.random.split(KEY, 3), jnp.array([0.01, 0.1, 1.0])
+    one_by_one = jax.tree.map(lambda *leaves: jnp.stack(leaves), *map(train, keys, stds))
+    assert_close(jax.vmap(train)(keys, stds), one_by_one)
+
+
+def test_fit_under_jit_names_the_objective():
+    with pytest.raises(ValueError, match=r"fit cannot run under jit.*pb\.Objective"):
+        jax.jit(lambda key: pb.fit(key, linear, PRIOR, DATA))(KEY)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_inner_loops_lower_for_accelerators(platform):
+    apply, params = pb.models.from_linen(CNN, CNN.init(KEY, IMAGES[0][:1]))
+
+    def lowered(traced):
+        text = traced().lower(lowering_platforms=(platform,)).as_text()
+        assert "f64" not in text
+        assert "callback" not in text
+        return [line for line in text.splitlines() if ".convolution" in line or ".dot_" in line]
+
+    with last_call(_descent, "_step") as traced:
+        posterior, prior, _ = pb.fit(KEY, apply, pb.Gaussian.around(params), IMAGES, epochs=2)
+    assert lowered(traced)
+    with last_call(_sweep, "step") as traced:
+        pb.certify(KEY, apply, posterior, prior, IMAGES, passes=1)
+    with jax.default_matmul_precision("highest"):
+        assert {"HIGHEST" in product for product in lowered(traced)} == {True}
