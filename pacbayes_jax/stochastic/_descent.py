@@ -47,6 +47,12 @@ class _State(NamedTuple):
     step: jax.Array
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _start(optimizer: optax.GradientTransformation, theta: PyTree) -> _State:
+    """Each step reuses the state's memory, so it must share none with the caller or itself."""
+    return jax.tree.map(jnp.copy, _State(theta, optimizer.init(theta), jnp.zeros((), jnp.uint32)))
+
+
 def _update(
     optimizer: optax.GradientTransformation,
     state: _State,
@@ -96,8 +102,7 @@ def descend(
     """
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"optimizer must come from Optax, as optax.adam(0.03): {optimizer!r}.")
-    # Each step reuses the state's memory, so the state must share none with the caller or itself.
-    state = jax.tree.map(jnp.copy, _State(theta, optimizer.init(theta), jnp.zeros((), jnp.uint32)))
+    state = _start(optimizer, theta)
     history: list[list[float]] = []
     if checkpoint is not None or many_processes():
         run = _describe_run(words, objective, state, feed, optimizer, epochs)

@@ -17,10 +17,11 @@ from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
 from pacbayes_jax.stochastic._keys import key_words
 from pacbayes_jax.stochastic._leaks import audit
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
-from pacbayes_jax.stochastic._objective import Bound, Objective, Parts, Theta
+from pacbayes_jax.stochastic._objective import Bound, Objective, Parts
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._storage import PathLike
 from pacbayes_jax.stochastic._task import Task
+from pacbayes_jax.stochastic._theta import Theta
 
 _WARM_UP = 0.15
 

@@ -62,11 +62,13 @@ class Gaussian:
 
 
 def _std_on_grid(prior: "Prior") -> PyTree:
-    scales, structure = jax.tree.flatten(prior.given_std)
-    # A table, so that a point of the grid means the same prior on every device.
-    factors = jnp.asarray(np.exp(_grid.STEP * _grid.STEPS), jnp.float32)
-    factors = factors[prior.steps + _grid.MAX_STEPS]
-    return jax.tree.unflatten(structure, [s * f for s, f in zip(scales, factors, strict=True)])
+    return scaled(prior.given_std, _grid.factors(prior.steps))
+
+
+def scaled(tree: PyTree, factors: Any) -> PyTree:
+    """Each leaf times its own factor."""
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, [x * f for x, f in zip(leaves, factors, strict=True)])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -24,6 +24,12 @@ _AS_GIVEN, _SHARED, _PER_LEAF = -np.log([0.6, 0.3, 0.1])
 _WIDTH = 8  # Moves of up to this many steps take half of the weight of all moves.
 
 
+def factors(steps: jax.Array) -> jax.Array | np.ndarray:
+    """2^(steps/8), from a table, so that a point of the grid is the same prior on every device."""
+    table = np.roll(np.exp(STEP * STEPS), -MAX_STEPS).astype(np.float32)
+    return (jnp.asarray(table) if isinstance(steps, jax.core.Tracer) else table)[steps]
+
+
 def _move_cost(steps: ArrayLike) -> np.ndarray:
     """Nats to name a non-zero integer. The weights telescope, and sum to 1."""
     far = np.maximum(np.abs(steps), 1) + _WIDTH

@@ -23,8 +23,9 @@ A prior that has seen the certified examples gives a false certificate. The vali
 
 
 @jax.jit
-def _constant_risks(score: Program, constants: PyTree, labels: jax.Array) -> jax.Array:
-    return jax.lax.map(lambda c: jax.vmap(score, (None, 0))(c, labels).mean(), constants)
+def _least_risk(score: Program, constants: PyTree, labels: jax.Array) -> jax.Array:
+    risks = jax.lax.map(lambda c: jax.vmap(score, (None, 0))(c, labels).mean(), constants)
+    return jnp.nanmin(risks)
 
 
 def constant_risk(task: Task, outputs: PyTree) -> float:
@@ -39,7 +40,7 @@ def constant_risk(task: Task, outputs: PyTree) -> float:
     elif isinstance(outputs, np.ndarray) and outputs.size == labels.size:
         for row, centre in enumerate((np.mean(labels, 0), np.median(labels, 0))):
             constants[row] = np.reshape(centre, outputs.shape[1:])
-    risk = float(jnp.nanmin(_constant_risks(task.score, constants, labels)))
+    risk = float(_least_risk(task.score, constants, labels))
     return float(np.clip(risk, *task.loss.range))
 
 

@@ -1,18 +1,15 @@
 """The bound as a loss."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.lax import stop_gradient
 
 from pacbayes_jax import bounds, comparators
 from pacbayes_jax._checks import nan_unless
-from pacbayes_jax.comparators._special import log_ratio
 from pacbayes_jax.stochastic import _grid
 from pacbayes_jax.stochastic._arguments import count, failure_probability
 from pacbayes_jax.stochastic._data import length, take
@@ -20,40 +17,21 @@ from pacbayes_jax.stochastic._devices import with_auto_axes
 from pacbayes_jax.stochastic._gaussian import (
     Gaussian,
     Prior,
-    checked_pair,
     checked_prior,
     leaves_of,
-    weights_at,
     whitened_kl,
 )
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
 from pacbayes_jax.stochastic._models import as_pytree
 from pacbayes_jax.stochastic._program import Apply, Keys
 from pacbayes_jax.stochastic._task import trace_model
-from pacbayes_jax.stochastic._trees import PyTree, check_finite
+from pacbayes_jax.stochastic._theta import Shapes, Theta, finished, in_range, posterior_at, theta_of
+from pacbayes_jax.stochastic._trees import PyTree
 
 Bound: TypeAlias = Callable[[Any, Any, Any, Any], jax.Array]
 """``bound(risk, kl, n, delta)``, such as a partial application of `bounds.pac_bayes`."""
 
-_MOST_LOG_SCALE = 20.0
-_MOST_OFFSET = _grid.MAX_STEPS * _grid.STEP
 _LARGE_LEAF = 2**17
-
-
-class Theta(NamedTuple):
-    """What the optimiser updates. All of it is in units of the prior, and any value is valid.
-
-    Attributes:
-        shift: the posterior's mean minus the prior's, in the prior's standard deviations.
-        log_scale: the log of the posterior's standard deviation over the prior's.
-        offset: the log of the factor on all of the prior's given scales.
-        deviations: each leaf's addition to that offset.
-    """
-
-    shift: PyTree
-    log_scale: PyTree
-    offset: jax.Array
-    deviations: jax.Array
 
 
 class Parts(NamedTuple):
@@ -144,7 +122,7 @@ class Objective:
         summed = {}
         if example is not None:
             summed = trace_model(apply, self.prior.mean, example).plan(exact=False).summed_axes
-        self._scale_shapes = tuple(
+        self._scale_shapes: Shapes = tuple(
             tuple(size if axis in summed[index] else 1 for axis, size in enumerate(leaf.shape))
             if index in summed and leaf.size > _LARGE_LEAF
             else leaf.shape
@@ -153,19 +131,8 @@ class Objective:
 
     def init(self, posterior: Gaussian | None = None) -> Theta:
         """The ``theta`` that stands for ``posterior``, or by default for the prior itself."""
-        posterior, prior = checked_pair(self.prior if posterior is None else posterior, self.prior)
-        shifts, log_scales = [], []
-        leaves = leaves_of(posterior.mean, posterior.std, prior.mean, prior.std)
-        for (mean, std, centre, scale), shape in zip(leaves, self._scale_shapes, strict=True):
-            shifts.append((mean - centre) / scale)
-            log_scales.append(log_ratio(std, scale) + jnp.zeros(shape, mean.dtype))
-        steps, layout = self.prior.steps, jax.tree.structure(prior.mean)
-        offset = 0 if isinstance(steps, jax.core.Tracer) else _grid.cheapest_offset(steps)[0]
-        return Theta(
-            jax.tree.unflatten(layout, shifts),
-            jax.tree.unflatten(layout, log_scales),
-            jnp.asarray(_grid.STEP * offset, jnp.float32),
-            _grid.STEP * (steps - offset).astype(jnp.float32),
+        return theta_of(
+            self.prior if posterior is None else posterior, self.prior, self._scale_shapes
         )
 
     def __call__(
@@ -180,8 +147,8 @@ class Objective:
         self, theta: Theta, key: jax.Array, batch: Any, kl_weight: Any
     ) -> tuple[jax.Array, Parts]:
         x, y = batch
-        theta = self._in_range(theta)
-        outputs = noisy_outputs(key, self.apply, self._posterior(theta), x)
+        theta = in_range(self.prior, theta, self.learn_scales)
+        outputs = noisy_outputs(key, self.apply, posterior_at(self.prior, theta), x)
         losses = jax.vmap(self.loss)(outputs, y)
         kl = jnp.stack([whitened_kl(*x) for x in leaves_of(theta.shift, theta.log_scale)]).sum()
         shared, per_leaf = _grid.relaxed_charges(theta.offset, theta.deviations)
@@ -198,40 +165,7 @@ class Objective:
 
     def finish(self, theta: Theta) -> tuple[Gaussian, Prior]:
         """The posterior, and the point of the prior's grid that certifies it most tightly."""
-        check_finite("theta", theta)
-        theta = self._in_range(theta)
-        if not self.learn_scales:
-            return self._posterior(theta), self.prior
-        # The posterior moves with the rounding, which leaves its KL as it was.
-        offset, deviations = (jnp.round(x / _grid.STEP) for x in (theta.offset, theta.deviations))
-        theta = theta._replace(offset=offset * _grid.STEP, deviations=deviations * _grid.STEP)
-        moves = _grid.STEP * (_grid.STEPS - np.asarray(offset + deviations, float)[:, None])
-        # Widening the prior by e^move changes a leaf's KL by these two terms.
-        moments, sizes = np.array([_second_moment(*leaf) for leaf in leaves_of(*theta[:2])]).T
-        divergences = moments[:, None] * np.expm1(-2 * moves) / 2 + sizes[:, None] * moves
-        steps = jnp.asarray(_grid.best_point(divergences), jnp.int32)
-        return self._posterior(theta), dataclasses.replace(self.prior, steps=steps)
-
-    def _in_range(self, theta: Theta) -> Theta:
-        """Clips ``theta`` to where its exponentials are safe, and its prior is on the grid."""
-        log_scale = jax.tree.map(
-            lambda x: x.clip(-_MOST_LOG_SCALE, _MOST_LOG_SCALE), theta.log_scale
-        )
-        if not self.learn_scales:
-            fixed = _grid.STEP * self.prior.steps.astype(jnp.float32)
-            return Theta(theta.shift, log_scale, fixed[0], fixed - fixed[0])
-        offset = jnp.clip(theta.offset, -_MOST_OFFSET, _MOST_OFFSET)
-        deviations = jnp.clip(theta.deviations, -_MOST_OFFSET - offset, _MOST_OFFSET - offset)
-        return Theta(theta.shift, log_scale, offset, deviations)
-
-    def _posterior(self, theta: Theta) -> Gaussian:
-        given, layout = jax.tree.flatten(self.prior.given_std)
-        factors = jnp.exp(theta.offset + theta.deviations)
-        scales = jax.tree.unflatten(layout, [s * f for s, f in zip(given, factors, strict=True)])
-        return Gaussian(
-            weights_at(Gaussian(self.prior.mean, scales), theta.shift),
-            jax.tree.map(lambda s, r: s * jnp.exp(r), scales, theta.log_scale),
-        )
+        return finished(self.prior, theta, self.learn_scales)
 
     def _bound(self, risk: jax.Array, kl: jax.Array) -> jax.Array:
         if self.bound is not None:
@@ -275,13 +209,6 @@ class Objective:
         objective = object.__new__(cls)
         vars(objective).update(zip(cls._LEAVES + cls._STATIC, (*leaves, *static), strict=True))
         return objective
-
-
-def _second_moment(shift: jax.Array, log_scale: jax.Array) -> tuple[float, int]:
-    """The sum of E z² over a leaf's whitened weights z, in float64, and their number."""
-    variances = np.exp(2 * np.asarray(log_scale, np.float64)).sum()
-    repeats = shift.size // max(log_scale.size, 1)
-    return np.square(shift).sum(dtype=np.float64) + repeats * variances, shift.size
 
 
 def _checked_batch(batch: Any) -> tuple[PyTree, jax.Array]:

@@ -13,10 +13,11 @@ from pacbayes_jax.stochastic._descent import adam, descend
 from pacbayes_jax.stochastic._devices import replicate, with_auto_axes
 from pacbayes_jax.stochastic._feed import Feed, Loaded
 from pacbayes_jax.stochastic._fit import counted
-from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, leaves_of
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, scaled
 from pacbayes_jax.stochastic._keys import derive_key
-from pacbayes_jax.stochastic._objective import Objective, Parts, Theta
+from pacbayes_jax.stochastic._objective import Objective, Parts
 from pacbayes_jax.stochastic._task import Task
+from pacbayes_jax.stochastic._theta import Theta
 from pacbayes_jax.stochastic._trees import PyTree
 
 _SHARES = 2.0 ** np.arange(-4, 1)
@@ -24,13 +25,12 @@ _OFFSETS = np.log(2) * np.arange(-7, 6)
 _STEPS = 300
 
 
+@jax.jit
 def _theta(direction: PyTree, knobs: dict[str, jax.Array]) -> Theta:
     """The posterior whose mean lies, in each leaf, a share of the way to the trained weights."""
     lengths = jnp.exp(knobs["log_shares"] - knobs["offset"] - knobs["deviations"])
-    layout = jax.tree.structure(direction)
-    shifts = [length * leaf for length, (leaf,) in zip(lengths, leaves_of(direction), strict=True)]
-    shift, log_scale = (jax.tree.unflatten(layout, x) for x in (shifts, knobs["log_scales"]))
-    return Theta(shift, log_scale, knobs["offset"], knobs["deviations"])
+    log_scale = jax.tree.unflatten(jax.tree.structure(direction), knobs["log_scales"])
+    return Theta(scaled(direction, lengths), log_scale, knobs["offset"], knobs["deviations"])
 
 
 def _bound(
