@@ -1,21 +1,38 @@
 """Every code block of the manual, and every example, runs."""
 
 import json
+import os
 import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import pacbayes_jax as pb
+from pacbayes_jax import datasets
+from tests.test_datasets import idx
 
 ROOT = Path(__file__).parent.parent
+MARKDOWN = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 PAGES = {
     page.name: blocks
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in MARKDOWN
     if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+}
+EXAMPLES = {script.stem: script for script in sorted(ROOT.glob("examples/*.py"))}
+# Arguments, some words that the example prints, and how often. One that is not here runs too, and
+# any that takes --quick is given it.
+EXPECTED = {
+    "compare_comparators": ([], "Wrote ", 1),
+    "digits": ([], "With probability at least 95%", 2),
+    "mnist": (["--data", ".", "--epochs", "50"], "With probability at least 96.5%", 1),
+    "paper_figures": ([], "Wrote ", 3),
+    "regression": ([], "With probability at least 95%", 2),
+    "trained_model": (["--out", "."], "With probability at least 95%", 4),
 }
 
 
@@ -25,10 +42,21 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
 
 
+def run(script, *arguments):
+    """Runs a script as a program. Only one that configures JAX needs a process of its own."""
+    if re.search(r"jax\.config\.update|XLA_FLAGS", script.read_text("utf-8")):
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        subprocess.run([sys.executable, script, *arguments], check=True, env=environment)
+    else:
+        with mock.patch.object(sys, "argv", [str(script), *arguments]):
+            runpy.run_path(str(script), run_name="__main__")
+
+
 @pytest.mark.parametrize("page", PAGES)
-def test_the_code_blocks_of_a_page_run_in_order(page):
-    Path("page.py").write_text("\n".join(PAGES[page]), "utf-8")
-    assert any(not name.startswith("__") for name in runpy.run_path("page.py"))
+def test_the_code_blocks_of_a_page_run_in_order(page, capfd):
+    Path("page.py").write_text("\n".join([*PAGES[page], "print('The end')"]), "utf-8")
+    run(Path("page.py"))
+    assert capfd.readouterr().out.endswith("The end\n")
 
 
 def test_the_new_family_of_the_manual_has_the_right_value():
@@ -38,34 +66,41 @@ def test_the_new_family_of_the_manual_has_the_right_value():
 
 
 def test_links_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in MARKDOWN:
         for target in re.findall(r"\]\((?!http|#)([^)#\s]+\.\w+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
 
 
-def run_example(name, monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", [name, *arguments])
-    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+def test_the_readme_lists_every_page_and_the_manual_every_example():
+    readme, examples = (ROOT / page for page in ("README.md", "docs/examples.md"))
+    pages = {page.name for page in ROOT.glob("docs/*.md")} - {"index.md"}
+    assert pages == set(re.findall(r"\(docs/(\w+\.md)\)", readme.read_text("utf-8")))
+    assert set(EXAMPLES) == set(re.findall(r"^\| `(\w+)\.py`", examples.read_text("utf-8"), re.M))
 
 
-@pytest.mark.parametrize(("name", "claims"), [("digits", 2), ("regression", 2)])
-def test_examples_that_certify(name, claims, monkeypatch, capsys):
-    run_example(name, monkeypatch)
-    printed = capsys.readouterr().out
-    assert printed.count("With probability at least 95%") == claims
+def write_small_mnist():
+    """Images whose bright row gives their class away."""
+    labels = np.arange(500, dtype=np.uint8) % 10
+    images = np.zeros((500, 28, 28), np.uint8)
+    images[np.arange(500), labels] = 255
+    for name, array in zip(datasets._FILES, [images, labels] * 2, strict=True):
+        Path(name).write_bytes(idx(array))
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_runs(name, capfd):
+    script = EXAMPLES[name]
+    arguments, expected, times = EXPECTED.get(name, ([], None, 0))
+    if name == "mnist":
+        write_small_mnist()
+    run(script, *arguments, *["--quick"] * ('"--quick"' in script.read_text("utf-8")))
+
+    printed = capfd.readouterr().out
+    assert printed.count(expected) == times if expected else printed
     assert "VACUOUS" not in printed
-
-
-def test_the_trained_model_example(monkeypatch, capsys):
-    run_example("trained_model", monkeypatch, "--out", ".")
-    assert "VACUOUS" not in capsys.readouterr().out
-    assert pb.Certificate.load("certificate.json").risk_bound < 0.15
-
-
-@pytest.mark.parametrize("name", ["paper_figures", "compare_comparators"])
-def test_examples_that_draw(name, monkeypatch):
-    run_example(name, monkeypatch, "--out", ".")
-    assert list(Path().glob("*.png"))
+    assert all(Path(path).stat().st_size for path in re.findall(r"^Wrote (.*)", printed, re.M))
+    if name == "trained_model":
+        assert pb.Certificate.load("certificate.json").risk_bound < 0.15
 
 
 def test_importing_is_quiet_and_starts_nothing():
