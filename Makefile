@@ -1,27 +1,53 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
+# Arguments for pytest, as in `make test TESTS=tests/bounds`.
+TESTS ?=
 
-.PHONY: demo test lint clean
+BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
+INSTALL := -m pip install --quiet --disable-pip-version-check
+PYTEST := -m pytest -q -n 2 $(TESTS)
+
+.PHONY: demo test test-lowest lint docs package clean
+.DELETE_ON_ERROR:
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python $(PYTEST)
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python $(PYTEST)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/check-jsonschema --builtin-schema vendor.citation-file-format CITATION.cff
 	$(BIN)/mypy
 
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
+	@echo "Open site/index.html"
+
+package: $(VENV)/.package
+	.ci/package $(BIN)/python
+
 clean:
-	rm -rf $(VENV)
+	rm -rf $(VENV) $(VENV)-* site
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # One marker file for each installed extra of pyproject.toml.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python $(INSTALL) --editable ".[$*]"
+	touch $@
+
+# The oldest release that pyproject.toml allows of each direct dependency. pip cannot pick those.
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python $(INSTALL) uv
+	$(LOWEST)/bin/uv pip install --python $(LOWEST) --resolution lowest-direct --editable ".[test]"
 	touch $@
