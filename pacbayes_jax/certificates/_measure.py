@@ -7,6 +7,7 @@ from jax.tree_util import Partial
 
 from pacbayes_jax._version import versions
 from pacbayes_jax.certificates._certificate import PriorRecord, Record
+from pacbayes_jax.certificates._report import MOSTLY
 from pacbayes_jax.stochastic._arguments import progress_bar
 from pacbayes_jax.stochastic._data import Batch, length
 from pacbayes_jax.stochastic._devices import agree
@@ -25,7 +26,14 @@ def record(
     prior: PriorRecord | None = None,
     key: tuple[int, ...] = (),
 ) -> Record:
-    constants = closed_over(task)
+    """Describes what will be measured, once it is known not to be copies of fewer examples."""
+    examples, constants = task.examples, closed_over(task)
+    if examples.copies and examples.distinct < MOSTLY * examples.n:
+        raise ValueError(
+            f"data holds copies: only about {examples.distinct:,} of its {examples.n:,} examples "
+            f"differ, and too many occur exactly {examples.copies} times for independent draws. "
+            "Certify the originals, from before any repeating or oversampling."
+        )
     made = Record(
         loss=task.loss.name,
         loss_range=task.loss.range,
@@ -33,9 +41,9 @@ def record(
         prior=prior,
         key=key,
         weights=digest(weights),
-        data=task.examples.digest,
-        data_order=task.examples.order,
-        distinct=task.examples.distinct,
+        data=examples.digest,
+        data_order=examples.order,
+        distinct=examples.distinct,
         constants=sum(array.size for array in constants),
         constants_digest=digest(sorted(map(digest, constants))),
         versions=versions(),

@@ -10,6 +10,9 @@ from pacbayes_jax.certificates._evidence import Draws, HeldOut, Sampled
 if TYPE_CHECKING:
     from pacbayes_jax.certificates._certificate import Certificate
 
+MOSTLY = 0.9
+"""Repeats draw attention once less than this share of the examples differ."""
+
 _ADVICE = {
     "empirical risk": (
         "The predictor does not fit even these examples. Train for longer; or, if it cannot afford "
@@ -91,7 +94,7 @@ def _explanations(certificate: "Certificate") -> dict[str, str]:
 def assumptions(certificate: "Certificate") -> list[str]:
     record, evidence, prior = certificate.record, certificate.evidence, certificate.record.prior
     lines = ["The examples are distinct, independent draws from the same source as future ones."]
-    if record.distinct < 0.9 * certificate.n:
+    if record.distinct < MOSTLY * certificate.n:
         lines.append(
             f"Only about {record.distinct:,} of the {certificate.n:,} examples differ. If the rest "
             "are copies, and not chance repeats, this certificate is false."

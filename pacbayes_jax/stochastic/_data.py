@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacbayes_jax.stochastic._devices import agree, as_numpy
+from pacbayes_jax.stochastic._digests import Digests
 from pacbayes_jax.stochastic._trees import PyTree
 
 Batch: TypeAlias = tuple[PyTree, np.ndarray]
@@ -18,7 +18,6 @@ Data: TypeAlias = tuple[PyTree, Any] | Iterable[Any]
 """``(x, y)``, or something that yields such pairs and can be read more than once."""
 
 _READ_BYTES = 2**24
-_SKETCH = 4096  # The least so many hashes show how densely all of them lie.
 _SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 2**26
 
 
@@ -167,38 +166,6 @@ def _changed_length(first: int, now: object) -> str:
     return f"data changed length between passes: it gave {first} examples, then {now}."
 
 
-class Digests:
-    """Two digests of a sequence of examples, of which one ignores their order."""
-
-    def __init__(self) -> None:
-        self._sum, self._sequence = 0, hashlib.sha256()
-        self._least = np.empty(0, np.uint64)
-
-    def update(self, batch: Batch) -> None:
-        x, y = batch
-        columns = [*jax.tree.leaves(x), y.astype(np.float64)]  # A label's dtype is immaterial.
-        columns = [np.ascontiguousarray(c).reshape(len(y), -1).view(np.uint8) for c in columns]
-        hashes = [hashlib.sha256(row).digest() for row in np.concatenate(columns, axis=1)]
-        self._sequence.update(joined := b"".join(hashes))
-        self._least = np.union1d(self._least, np.frombuffer(joined, "<u8")[::4])[:_SKETCH]
-        self._sum += sum(map(int.from_bytes, hashes))
-
-    @property
-    def distinct(self) -> int:
-        """The number of different examples: exact if small, and otherwise within a few percent."""
-        if len(self._least) < _SKETCH:
-            return len(self._least)
-        return (_SKETCH - 1) * 2**64 // int(self._least[-1])
-
-    @property
-    def unordered(self) -> str:
-        return f"{self._sum % 2**256:064x}"
-
-    @property
-    def ordered(self) -> str:
-        return self._sequence.hexdigest()
-
-
 @dataclasses.dataclass(frozen=True)
 class Examples:
     """A source that has been read once, and what that showed.
@@ -207,6 +174,7 @@ class Examples:
         source: where to read it again.
         n: the number of examples.
         distinct: about how many of them differ.
+        copies: how often many of them occur, if that is too regular for chance.
         digest: a digest that ignores their order.
         order: one that does not.
         sample: up to a few thousand of them, from all over.
@@ -215,6 +183,7 @@ class Examples:
     source: Source
     n: int
     distinct: int
+    copies: int | None
     digest: str
     order: str
     sample: Batch
@@ -226,7 +195,7 @@ class Examples:
         for batch in source.read():
             if check is not None:
                 check(batch, n)
-            digests.update(batch)
+            digests.update(*batch)
             kept.append(take(batch, np.arange(-n % stride, length(batch), stride)))
             n += length(batch)
             # A stride of 3^k, so that labels in a cycle of 2 or 10 all appear.
@@ -234,7 +203,15 @@ class Examples:
                 kept, stride = [take(concatenate(kept), slice(None, None, 3))], 3 * stride
         agree(data=digests.ordered)
         distinct = min(n, digests.distinct)
-        return Examples(source, n, distinct, digests.unordered, digests.ordered, concatenate(kept))
+        return Examples(
+            source,
+            n,
+            distinct,
+            digests.copies,
+            digests.unordered,
+            digests.ordered,
+            concatenate(kept),
+        )
 
     def select(self, keep: np.ndarray) -> "Examples":
         """The examples at some positions."""
@@ -252,7 +229,7 @@ class Examples:
             if n > self.n:
                 raise ValueError(_changed_length(self.n, "more"))
             if steady:
-                digests.update(batch)
+                digests.update(*batch)
             pending.append(batch)
             if waiting >= size:
                 rows, whole = concatenate(pending), waiting - waiting % size

@@ -17,7 +17,7 @@ from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
 from pacbayes_jax.stochastic._keys import key_words
 from pacbayes_jax.stochastic._leaks import audit
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
-from pacbayes_jax.stochastic._objective import Bound, Objective, Parts
+from pacbayes_jax.stochastic._objective import Bound, Objective, Parts, StdPer
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._storage import PathLike
 from pacbayes_jax.stochastic._task import Task
@@ -57,6 +57,7 @@ def fit(
     bound: Bound | None = None,
     delta: float = 0.025,
     learn_scales: bool = True,
+    std_per: StdPer = "auto",
     start: Gaussian | None = None,
     checkpoint: PathLike | None = None,
     progress: bool | None = None,
@@ -76,6 +77,7 @@ def fit(
         bound: see `Objective`.
         delta: see `Objective`.
         learn_scales: whether the prior's scales may move on their grid.
+        std_per: see `Objective`.
         start: a posterior to start from, in place of the prior.
         checkpoint: a file that is written after each epoch. If it exists, the run resumes from it.
         progress: whether to show a bar; by default, only in a terminal or notebook.
@@ -103,6 +105,7 @@ def fit(
         loss=task.loss,
         bound=bound,
         learn_scales=learn_scales,
+        std_per=std_per,
         example=feed.example[0],
     )
     theta, history = descend(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,9 @@ from pacbayes_jax.stochastic._trees import PyTree
 Bound: TypeAlias = Callable[[Any, Any, Any, Any], jax.Array]
 """``bound(risk, kl, n, delta)``, such as a partial application of `bounds.pac_bayes`."""
 
-_LARGE_LEAF = 2**17
+StdPer: TypeAlias = Literal["auto", "weight", "input"]
+
+_LARGEST_WITH_OWN_STDS = {"auto": 2**17, "weight": math.inf, "input": 0}
 
 
 class Parts(NamedTuple):
@@ -86,9 +88,10 @@ class Objective:
         loss: the loss that will be certified.
         bound: ``bound(risk, kl, n, delta)``. By default, the kl inverse that `certify` uses.
         learn_scales: whether the prior's scales may move on their grid.
-        example: one input. With it, a dense layer of over 131,072 weights gets one standard
-            deviation for each of its inputs, which saves a matrix product. Without it, every
-            weight gets its own.
+        std_per: what has a standard deviation of its own in a dense layer: each "weight", or each
+            "input", which saves a matrix product. "auto" is by input in layers of over 131,072
+            weights, where that certifies less in equal time.
+        example: one input, from which the dense layers are found. Without it, "auto" is by weight.
 
     >>> prior = Gaussian.around(jnp.zeros((2, 3)), std=1.0)
     >>> objective = Objective(lambda w, x: x @ w, prior, n=1000)
@@ -108,6 +111,7 @@ class Objective:
         loss: Loss | LossFunction = zero_one,
         bound: Bound | None = None,
         learn_scales: bool = True,
+        std_per: StdPer = "auto",
         example: PyTree = None,
     ) -> None:
         self.apply, self.prior, self.loss = as_pytree(apply), checked_prior(prior), as_loss(loss)
@@ -119,15 +123,7 @@ class Objective:
                 "apply. Clip it, or pass the bound of a family that it belongs to, such as "
                 "bound=functools.partial(pb.bounds.pac_bayes, pb.comparators.gaussian(variance))."
             )
-        summed = {}
-        if example is not None:
-            summed = trace_model(apply, self.prior.mean, example).plan(exact=False).summed_axes
-        self._scale_shapes: Shapes = tuple(
-            tuple(size if axis in summed[index] else 1 for axis, size in enumerate(leaf.shape))
-            if index in summed and leaf.size > _LARGE_LEAF
-            else leaf.shape
-            for index, leaf in enumerate(jax.tree.leaves(self.prior.mean))
-        )
+        self._scale_shapes = _scale_shapes(apply, self.prior.mean, std_per, example)
 
     def init(self, posterior: Gaussian | None = None) -> Theta:
         """The ``theta`` that stands for ``posterior``, or by default for the prior itself."""
@@ -209,6 +205,22 @@ class Objective:
         objective = object.__new__(cls)
         vars(objective).update(zip(cls._LEAVES + cls._STATIC, (*leaves, *static), strict=True))
         return objective
+
+
+def _scale_shapes(apply: Apply, params: PyTree, std_per: StdPer, example: PyTree) -> Shapes:
+    if std_per not in _LARGEST_WITH_OWN_STDS:
+        raise ValueError(f"std_per must be 'auto', 'weight' or 'input', not {std_per!r}.")
+    if std_per == "input" and example is None:
+        raise ValueError("std_per='input' needs example, one input, to find the dense layers.")
+    summed = {}
+    if example is not None:
+        summed = trace_model(apply, params, example).plan(exact=False).summed_axes
+    return tuple(
+        tuple(size if axis in summed[index] else 1 for axis, size in enumerate(leaf.shape))
+        if index in summed and leaf.size > _LARGEST_WITH_OWN_STDS[std_per]
+        else leaf.shape
+        for index, leaf in enumerate(jax.tree.leaves(params))
+    )
 
 
 def _checked_batch(batch: Any) -> tuple[PyTree, jax.Array]:

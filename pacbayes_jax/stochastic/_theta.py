@@ -64,13 +64,18 @@ def _whiten(
 
 def in_range(prior: Prior, theta: Theta, learn_scales: bool) -> Theta:
     """Clips ``theta`` to where its exponentials are safe, and its prior is within the grid."""
-    log_scale = jax.tree.map(lambda x: x.clip(-_MOST_LOG_SCALE, _MOST_LOG_SCALE), theta.log_scale)
+    log_scale = jax.tree.map(lambda x: _clamp(x, _MOST_LOG_SCALE), theta.log_scale)
     if not learn_scales:
         fixed = _grid.STEP * prior.steps.astype(jnp.float32)
         return Theta(theta.shift, log_scale, fixed[0], fixed - fixed[0])
     offset = jnp.clip(theta.offset, -_MOST_OFFSET, _MOST_OFFSET)
     deviations = jnp.clip(theta.deviations, -_MOST_OFFSET - offset, _MOST_OFFSET - offset)
     return Theta(theta.shift, log_scale, offset, deviations)
+
+
+def _clamp(x: jax.Array, most: float) -> jax.Array:
+    """As `jnp.clip`, whose gradient takes two more passes over memory to split ties."""
+    return jax.lax.clamp(x.dtype.type(-most), x, x.dtype.type(most))
 
 
 def posterior_at(prior: Prior, theta: Theta) -> Gaussian:

@@ -168,10 +168,21 @@ def test_a_regression_no_better_than_a_constant_is_vacuous():
 
 @pytest.mark.parametrize("n", [600, 9000])
 def test_repeated_examples_are_reported(n):
-    cert = pb.certify(KEY, linear, *blob_pair(), [blobs(n)] * 3, passes=1)
-    assert cert.record.distinct == pytest.approx(n, rel=0.05)
+    rows = np.random.default_rng(0).integers(n, size=3 * n)
+    cert = pb.certify(KEY, linear, *blob_pair(), [leaf[rows] for leaf in blobs(n)], passes=1)
+    assert cert.record.distinct == pytest.approx(len(set(rows)), rel=0.05)
     assert "examples differ" in str(cert)
     assert "examples differ" not in str(pb.certify(KEY, linear, *blob_pair(), blobs(n), passes=1))
+
+
+@pytest.mark.parametrize("n", [600, 9000])
+def test_tiled_or_oversampled_examples_are_refused(n):
+    x, y = blobs(n)
+    for data in ([(x, y)] * 3, [(x, y), *[(x[y == 0], y[y == 0])] * 2]):
+        with pytest.raises(ValueError, match=r"data holds copies.*exactly 3 times"):
+            pb.certify(KEY, linear, *blob_pair(), data)
+        with pytest.raises(ValueError, match="data holds copies"):
+            pb.certify_test_set(linear, zeros(), data)
 
 
 POSTERIOR, PRIOR = blob_pair()

@@ -135,6 +135,7 @@ def test_an_interrupted_fit_resumes_to_the_same_result(tmp_path):
     [
         ({"epochs": 0}, "epochs must be a whole number"),
         ({"batch_size": 2.5}, "batch_size must be a whole number"),
+        ({"std_per": "row"}, "std_per must be 'auto', 'weight' or 'input'"),
         ({"optimizer": optax.adam}, "optimizer must come from Optax"),
         ({"loss": lambda scores, y: scores.argmax() != y}, "no gradient"),
         ({"loss": lambda scores, y: 2 + scores[y]}, r"range \[0, 1\], but gave 2"),

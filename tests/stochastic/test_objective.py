@@ -119,6 +119,16 @@ def test_a_large_dense_layer_gets_one_scale_for_each_input():
     assert objective.init().log_scale.shape == (1, 600)
 
 
+@pytest.mark.parametrize(
+    ("std_per", "rows", "shape"),
+    [("auto", 3, (3, 600)), ("input", 3, (1, 600)), ("weight", 300, (300, 600))],
+)
+def test_the_scales_can_be_chosen(std_per, rows, shape):
+    prior, options = pb.Gaussian.around(jnp.zeros((rows, 600))), {"example": jnp.zeros(600)}
+    objective = pb.Objective(lambda w, x: w @ x, prior, n=600, std_per=std_per, **options)
+    assert objective.init().log_scale.shape == shape
+
+
 def _family_bound(family, **options):
     return functools.partial(pb.bounds.pac_bayes, family, **options)
 
