@@ -40,9 +40,9 @@ NON_NEGATIVE = Interval(0.0, math.inf, "[]")
 def as_numbers(name: str, value: Any) -> Any:
     """Returns `value` in a form that `jax.jit` accepts, without rounding it.
 
-    Python numbers become Python floats, which do not promote float32 arrays.
+    Python numbers and NumPy integers become Python floats, which do not promote float32 arrays.
     """
-    if isinstance(value, (float, int)):
+    if isinstance(value, (float, int, np.integer)):
         return float(value)
     if isinstance(value, (list, tuple)) and any(
         isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)
@@ -56,6 +56,13 @@ def as_numbers(name: str, value: Any) -> Any:
         if isinstance(array, np.ndarray) and array.dtype.kind in "iub"
         else array
     )
+
+
+def as_argument(value: Any) -> Any:
+    """Makes a NumPy scalar a Python float if only float32 exists, so both share compiled code."""
+    if type(value) is np.ndarray and not value.ndim and not jax.enable_x64.value:
+        return float(value)
+    return value
 
 
 def require(name: str, value: Any, interval: Interval, cause: str = "") -> Any:
@@ -73,10 +80,10 @@ def require(name: str, value: Any, interval: Interval, cause: str = "") -> Any:
     elif isinstance(value, jax.core.Tracer):
         return interval.contains(value)
     array = np.asarray(value)
-    inside = interval.contains(array)
-    if inside.all():
+    # Both extremes are NaN if any element is.
+    if not array.size or (interval.contains(array.min()) and interval.contains(array.max())):
         return True
-    index = np.unravel_index(np.argmin(inside), array.shape)
+    index = np.unravel_index(np.argmin(interval.contains(array)), array.shape)
     culprit = f"{name}[{', '.join(map(str, index))}]" if index else name
     raise ValueError(
         f"{name} must lie in {interval}, but {culprit} = {array[index]}"

@@ -7,11 +7,12 @@ fixed quadrature rule gives the tail. `jax.scipy.special.betainc` loses digits a
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacbayes_jax.bounds._newton import descend_to_root
+from pacbayes_jax.bounds._newton import descend
 from pacbayes_jax.comparators._special import exp_remainder
 
 # The trapezoid rule after the substitution t = exp(x - exp(-x)), for integrals over t > 0 whose
@@ -49,28 +50,48 @@ def _count_errors(risk: Array, n: Array) -> Array:
     return lax.stop_gradient(whole) + (product - lax.stop_gradient(product))
 
 
+@jax.custom_jvp
 def _quantile(a: Array, b: Array, nats: Array) -> Array:
     """The z above which the law has mass exp(-nats)."""
-    mode = jnp.zeros_like(a)
-    log_total = jnp.logaddexp(_log_mass_above(a, b, mode), _log_mass_above(b, a, mode))
-
     # Chernoff's bound puts the root below the point where the energy reaches `nats`, and the
     # energy is convex, so a Newton step for that point from any z > 0 lands above both.
     guess = jnp.log1p(jnp.sqrt(2 * nats * (1 / a + 1 / b)) + nats * (1 / a + 1 / b))
     start = guess + (nats - _energy(a, b, guess)) / _energy_slope(a, b, guess)
-    return descend_to_root(lambda z: log_total - _log_mass_above(a, b, z) - nats, start)
+
+    def surplus(z: Array) -> tuple[Array, Array]:
+        surprise, slope = _surprise(a, b, z)
+        return surprise - nats, slope
+
+    return descend(surplus, start)
 
 
-def _log_mass_above(a: Array, b: Array, z: Array) -> Array:
-    """The logarithm of the integral of exp(-energy) from z to infinity."""
+@_quantile.defjvp
+def _quantile_jvp(inputs: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The implicit function theorem. Forward mode compiles to far fewer kernels than reverse."""
+    (a, b, _), (da, db, dnats), z = inputs, tangents, _quantile(*inputs)
+
+    def shifted(shift: Array) -> tuple[Array, Array]:
+        return _surprise(a + shift[0], b + shift[1], z)
+
+    partials, slope = jax.jacfwd(shifted, has_aux=True)(jnp.zeros(2, z.dtype))
+    return z, (dnats - partials[..., 0] * da - partials[..., 1] * db) / slope
+
+
+@jax.jit
+def _surprise(a: Array, b: Array, z: Array) -> tuple[Array, Array]:
+    """Minus the logarithm of the mass above z, and its derivative in z."""
+    # Three integrals of exp(-energy) in one: above z, above the mode, and below the mode.
+    part = np.arange(3).reshape(3, 1)
+    a, b, z = (x[..., None, None] for x in (a, b, z))
+    a, b, z = jnp.where(part < 2, a, b), jnp.where(part < 2, b, a), jnp.where(part == 0, z, 0)
     ratio = b * jnp.exp(-z) / a
     curvature = (a + b) * ratio / (1 + ratio) ** 2
     scale = lax.stop_gradient(1 / (jnp.maximum(_energy_slope(a, b, z), 0) + jnp.sqrt(curvature)))
-    points = z[..., None] + scale[..., None] * _NODES.astype(z.dtype)
-    energies = _energy(a[..., None], b[..., None], points)
-    least = lax.stop_gradient(energies.min(axis=-1))
-    total = jnp.sum(_WEIGHTS.astype(z.dtype) * jnp.exp(least[..., None] - energies), axis=-1)
-    return jnp.log(scale * total) - least
+    energies = _energy(a, b, z + scale * _NODES.astype(z.dtype))
+    least = energies[..., :1]
+    masses = jnp.sum(scale * _WEIGHTS.astype(z.dtype) * jnp.exp(least - energies), axis=-1)
+    above, total = masses[..., 0], masses[..., 1] + masses[..., 2]
+    return least[..., 0, 0] + jnp.log(total / above), 1 / above
 
 
 def _energy(a: Array, b: Array, z: Array) -> Array:

@@ -18,6 +18,7 @@ from pacbayes_jax._checks import (
     NON_NEGATIVE,
     POSITIVE,
     Interval,
+    as_argument,
     as_numbers,
     nan_unless,
     promote,
@@ -78,9 +79,26 @@ def evaluate(
     _require(comparator, ends, certifies, numbers)
     if "delta" in numbers and not isinstance(numbers["delta"], jax.Array):
         # On the host, where a δ below float32's range does not underflow.
-        delta = numbers.pop("delta")
+        delta = as_argument(numbers.pop("delta"))
         numbers["nats"] = -math.log(delta) if type(delta) is float else -_host_log(delta)
-    return _compiled(formula, options, certifies)(comparator, ends, numbers)
+    if ends is not None:
+        numbers["low"], numbers["high"] = ends
+    floats, rest = _pack(numbers)
+    bound = _compiled(formula, options, certifies, tuple(floats))
+    return bound(comparator, np.array([*floats.values()]) if floats else (), rest)
+
+
+def _pack(numbers: dict[str, Any]) -> tuple[dict[str, float], dict[str, Any]]:
+    """Sets apart the floats that can travel as one array, since each argument costs a transfer."""
+    floats, rest = {}, {}
+    for name, value in numbers.items():
+        if type(value) is float or type(value := as_argument(value)) is float:
+            floats[name] = value
+        elif isinstance(value, jax.core.Tracer):
+            return {}, numbers
+        else:
+            rest[name] = value
+    return floats, rest
 
 
 def require_comparator(comparator: Any, name: str = "comparator") -> None:
@@ -95,10 +113,15 @@ def _host_log(array: np.ndarray) -> np.ndarray:
 
 
 @functools.cache
-def _compiled(formula: Callable[..., Array], options: tuple, certifies: bool) -> Callable:
+def _compiled(
+    formula: Callable[..., Array], options: tuple, certifies: bool, packed: tuple[str, ...]
+) -> Callable:
     @jax.jit
-    def bound(comparator: Comparator | None, ends: LossRange, numbers: dict[str, Array]) -> Array:
-        ends, numbers = promote(ends, numbers)
+    def bound(comparator: Comparator | None, floats: Any, rest: dict[str, Array]) -> Array:
+        zero, numbers = promote(0.0, rest)
+        if packed:
+            numbers |= zip(packed, floats.astype(zero.dtype), strict=True)
+        ends = (numbers.pop("low"), numbers.pop("high")) if "low" in numbers else None
         stacked = [name for name in numbers if name in _STACKED]
         numbers |= zip(stacked, jnp.broadcast_arrays(*map(numbers.get, stacked)), strict=True)
         valid = _require(comparator, ends, certifies, numbers)
@@ -134,10 +157,14 @@ def _ends(loss_range: LossRange) -> LossRange:
 
 
 def _require_shapes(numbers: dict[str, Any]) -> None:
-    shapes = {name: getattr(value, "shape", ()) for name, value in numbers.items()}
-    stacked = {name: shapes.pop(name) for name in numbers if name in _STACKED}
-    if not stacked and not any(shapes.values()):
-        return
+    shapes = tuple(getattr(value, "shape", ()) for value in numbers.values())
+    _require_broadcast(tuple(numbers), shapes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _require_broadcast(names: tuple[str, ...], sizes: tuple[tuple[int, ...], ...]) -> None:
+    shapes = dict(zip(names, sizes, strict=True))
+    stacked = {name: shapes.pop(name) for name in names if name in _STACKED}
     # `counts` alone may be one number for all entries.
     lengths = {shape[-1:] for name, shape in stacked.items() if shape or name != "counts"}
     if len(lengths) > 1 or lengths & {(), (0,)}:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from pacbayes_jax._checks import REAL, as_numbers, nan_unless, promote, require
+from pacbayes_jax.bounds._newton import implicit_root
 from pacbayes_jax.comparators import Comparator
 
 Bound = Callable[[Any, Any, Any, Any], Array]
@@ -86,11 +87,10 @@ def _crossing(excess: Callable[[Any], Array], met_below: bool) -> Array:
         ends = lax.fori_loop(0, _HALVINGS, halve, (zero, zero + _LIMIT))
         return ends[0] if met_below else ends[1]
 
-    x = lax.custom_root(
+    x = implicit_root(
         lambda x: jnp.where(inside, excess(jnp.where(inside, x, 1)), x - 1),
         jnp.zeros_like(first),
         bisect,
-        lambda line, y: y / line(jnp.ones_like(y)),
     )
     return jnp.where(inside, x, jnp.where(below(first), jnp.inf, -jnp.inf))
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from pacbayes_jax.bounds._newton import descend_to_root
+from pacbayes_jax.bounds._newton import descend, implicit_root
 
 _HALVINGS = 2.0 ** -np.arange(1, 11)
 _STAKES = np.union1d(_HALVINGS, 1 - _HALVINGS)
@@ -51,7 +51,11 @@ def winning_mean(means: Array, weights: Array, counts: Array, nats: Array) -> Ar
     top = jnp.asarray(-math.log(eps), means.dtype)
     wins = surplus(top) > 0
     # Where nothing wins, solve a harmless equation so that derivatives stay finite.
-    root = descend_to_root(lambda z: jnp.where(wins, surplus(z), z - top), top)
+    root = implicit_root(
+        lambda z: jnp.where(wins, surplus(z), z - top),
+        top,
+        lambda function, start: descend(jax.value_and_grad(function), start),
+    )
 
     fixed = lax.stop_gradient(root)
     slope = jax.grad(surplus)(fixed)

@@ -11,7 +11,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from pacbayes_jax._checks import REAL, Interval, as_numbers, nan_unless, promote, require
+from pacbayes_jax._checks import (
+    REAL,
+    Interval,
+    as_argument,
+    as_numbers,
+    nan_unless,
+    promote,
+    require,
+)
 from pacbayes_jax.comparators._conjugate import conjugate
 from pacbayes_jax.comparators._equations import outward
 from pacbayes_jax.comparators._solvers import Equation
@@ -103,7 +111,8 @@ class Comparator:
     @classmethod
     def _checked(cls, **fields: Any) -> Self:
         """Builds a comparator from a user's arguments."""
-        comparator = cls(**fields | {name: as_numbers(name, fields[name]) for name in cls._ranges})
+        numbers = {name: as_argument(as_numbers(name, fields[name])) for name in cls._ranges}
+        comparator = cls(**fields | numbers)
         comparator._require()
         return comparator
 
@@ -172,20 +181,21 @@ def elementwise(
 
 
 def _vectorize(scalar: Callable[..., Array], arrays: tuple[Array, ...]) -> Array:
-    """`jnp.vectorize`, but the last few elements of a long, awkward vector are done apart.
+    """`jnp.vectorize`, but a large array of awkward shape is done as an even vector and a rest.
 
-    XLA's CPU loops lose their vector instructions if the threads' shares differ in length.
+    XLA's CPU loops lose their vector instructions if the rows are short, or if there is one row and
+    the threads' shares of it differ in length.
     """
     whole = jnp.vectorize(scalar)
     shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
     size = math.prod(shape)
     sharded = any(any(jax.typeof(array).sharding.spec) for array in arrays)
-    if size < 4096 or size % 16 == 0 or size not in shape or sharded:
+    if size < 4096 or sharded or 64 <= shape[-1] < size:
         return whole(*arrays)
-    parts = [
-        jnp.split(x.ravel(), [size - size % 16]) if x.size > 1 else [x.reshape(())] * 2
-        for x in arrays
-    ]
+    flat = [jnp.broadcast_to(x, shape).ravel() if x.size > 1 else x.reshape(()) for x in arrays]
+    if size % 16 == 0:
+        return whole(*flat).reshape(shape)
+    parts = [jnp.split(x, [size - size % 16]) if x.ndim else [x, x] for x in flat]
     return jnp.concatenate([whole(*part) for part in zip(*parts, strict=True)]).reshape(shape)
 
 

@@ -76,6 +76,8 @@ class Capped(_OfFamily):
         return super()._require(**means)
 
     def _value(self, q: Array, p: Array) -> Array:
+        if isinstance(self.family, Gamma):  # Here p cancels, and with it an overflow in 1/p².
+            return self.family.shape / self.cap * divergence(p, q, q - p)
         # At p = 0 the perspective has a limit, which this floor reaches to within rounding.
         p = jnp.where(p < eps(q) ** 2 * q, eps(q) ** 2 * q, p)
         value = self.family._value(self.cap * divide(q, p, 0), self.cap)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 from jax import Array
 
-from pacbayes_jax._checks import NON_NEGATIVE, as_numbers, require
+from pacbayes_jax._checks import NON_NEGATIVE, as_argument, as_numbers, require
 from pacbayes_jax.comparators._base import Comparator, elementwise
 from pacbayes_jax.comparators._families import Bernoulli
 from pacbayes_jax.comparators._root import root
@@ -53,7 +53,7 @@ def invert(
     inverse = _inverse(side, method)
     q, c = as_numbers("q", q), as_numbers("c", c)
     _require(comparator, q, c)
-    return inverse(comparator, q, c)
+    return inverse(comparator, as_argument(q), as_argument(c))
 
 
 def kl_inverse(q: Any, c: Any) -> Array:

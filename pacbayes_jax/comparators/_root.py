@@ -10,7 +10,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from pacbayes_jax.comparators._solvers import Equation
-from pacbayes_jax.comparators._special import eps
+from pacbayes_jax.comparators._special import eps, quotient
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -51,21 +51,23 @@ def _root_jvp(solver: Any, pose: Any, inputs: Any, tangents: Any) -> Any:
         return equation.level - equation.curve(u)[0]
 
     def finite(partial: Array) -> Array:
-        largest = jnp.finfo(u.dtype).max
-        return jnp.where(jnp.isinf(answer), 0, jnp.clip(partial, -largest, largest))
+        return jnp.where(jnp.isinf(answer), 0, _clipped(partial))
 
-    *du, du_dc = (
-        partial / slope for partial in _float_leaves(jax.grad(shortfall, allow_int=True)(inputs))
-    )
-    du = [jnp.where(follows_q, 0, partial) for partial in du] + [jnp.where(flat, 1 / eps(u), du_dc)]
-    du = [finite(jnp.where(pinned, 0, partial)) for partial in du]
+    # The partial derivatives of u are these, over the slope.
+    *by_rest, by_c = _float_leaves(jax.grad(shortfall, allow_int=True)(inputs))
+    rises = [jnp.where(pinned | follows_q, 0, partial) for partial in by_rest]
+    rises.append(jnp.where(pinned, 0, jnp.where(flat, 1 / eps(u), by_c)))
+    du = [_clipped(quotient(rise, slope)) for rise in rises]
 
     at_fixed_u, through_u = jax.grad(lambda x, u: pose(*x).answer(u), (0, 1), allow_int=True)(
         inputs, u
     )
     *direct, direct_q, direct_c = _float_leaves(at_fixed_u)
     direct += [jnp.where(flat, 1, direct_q), direct_c]
-    danswer = [finite(finite(a) + finite(through_u) * b) for a, b in zip(direct, du, strict=True)]
+    danswer = [
+        finite(finite(a) + _times_ratio(finite(through_u), rise, slope))
+        for a, rise in zip(direct, rises, strict=True)
+    ]
 
     def in_direction(partials: list[Array]) -> Array:
         pairs = zip(partials, _float_leaves(tangents), strict=True)
@@ -73,6 +75,24 @@ def _root_jvp(solver: Any, pose: Any, inputs: Any, tangents: Any) -> Any:
         return sum(terms, jnp.zeros_like(u)).astype(u.dtype)
 
     return (answer, u), (in_direction(danswer), in_direction(du))
+
+
+def _clipped(x: Array) -> Array:
+    largest = jnp.finfo(x.dtype).max
+    return jnp.clip(x, -largest, largest)
+
+
+@jax.custom_jvp
+def _times_ratio(factor: Array, a: Array, b: Array) -> Array:
+    """factor · a/b. A small factor enters its derivatives before those of a/b can overflow."""
+    return factor * _clipped(a / b)
+
+
+_times_ratio.defjvps(
+    lambda dfactor, _, factor, a, b: dfactor * _clipped(a / b),
+    lambda da, _, factor, a, b: da * _clipped(factor / b),
+    lambda db, value, factor, a, b: -db * _clipped(value / b),
+)
 
 
 def _float_leaves(derivatives: Any) -> list[Any]:

@@ -89,14 +89,45 @@ _FREE_STEPS = 12
 _MOST_STEPS = 400  # Twice what float64 can need. A bracket that is still open then gives NaN.
 
 
+class _Trial(NamedTuple):
+    """An evaluation of F, and the ranks that it suggests trying next."""
+
+    rank: Array
+    point: _Point
+    inside: Array  # Whether F(u) ≤ level.
+    proposal: Array
+    stride: Array
+    overshoot: Array  # In ranks. It grows while the trials stay on one side of the root.
+
+
 class _Bracket(NamedTuple):
     low: Array  # The rank of the greatest u known to have F(u) ≤ level.
     high: Array  # The rank of the least u known not to.
     high_is_nan: Array
-    trial: Array
-    previous: _Point
-    overshoot: Array  # In ranks. It grows while the trials stay on one side of the root.
-    steps: Array
+
+    def narrowed(self, trial: _Trial) -> "_Bracket":
+        return _Bracket(
+            jnp.where(trial.inside, trial.rank, self.low),
+            jnp.where(trial.inside, self.high, trial.rank),
+            jnp.where(trial.inside, self.high_is_nan, jnp.isnan(trial.point.value)),
+        )
+
+    def choose(self, trial: _Trial, steps: Array) -> Array:
+        """The next rank to try."""
+        low, high, dtype = self.low, self.high, trial.point.u.dtype
+        usable = (low < trial.proposal) & (trial.proposal < high)
+        usable &= (steps <= _FREE_STEPS) | (steps % 2 == 1)
+        rank = jnp.where(usable, trial.proposal, (low >> 1) + (high >> 1) + (low & high & 1))
+        # Approach an infinite end by growing strides: formulas tend to overflow out there.
+        unbounded = _unrank(high, dtype) == jnp.inf
+        return jnp.where(unbounded, jnp.clip(trial.stride, low + 1, rank), rank)
+
+    @property
+    def is_open(self) -> Array:
+        return self.low + 1 < self.high
+
+
+_Search = tuple[_Bracket, _Trial, Array]
 
 
 def _bracketed(equation: Equation, step: Callable[..., tuple[Array, Array]]) -> Array:
@@ -111,43 +142,39 @@ def _bracketed(equation: Equation, step: Callable[..., tuple[Array, Array]]) -> 
     base = equation.curve(near)[0]
     base = jnp.where(jnp.isnan(base), jnp.minimum(level, 0), base)
 
-    def narrow(state: _Bracket) -> _Bracket:
-        u = _unrank(state.trial, dtype)
-        value, change = step(u, state.previous, base)
+    # XLA may evaluate F once for each use, and fuse a multiply-add in only some of the copies. The
+    # bracket therefore takes in a trial one step later, from the loop's state and by exact means.
+    def advance(search: _Search) -> _Search:
+        bracket, last, steps = search
+        bracket = bracket.narrowed(last)
+        rank = bracket.choose(last, steps)
+        u = _unrank(rank, dtype)
+        value, change = step(u, last.point, base)
         inside = value <= level
-        low, high = (
-            jnp.where(inside, state.trial, state.low),
-            jnp.where(inside, state.high, state.trial),
-        )
-        same_side = inside == (state.previous.value <= level)
-        overshoot = jnp.where(same_side, jnp.minimum(4 * state.overshoot, 1 << 24), 1)
-        proposal = u - (u - near) * change
-        trial = _rank(proposal) + jnp.where(inside, overshoot, -overshoot)
-        usable = jnp.isfinite(proposal) & (low < trial) & (trial < high)
-        usable &= (state.steps < _FREE_STEPS) | (state.steps % 2 == 0)
-        trial = jnp.where(usable, trial, (low >> 1) + (high >> 1) + (low & high & 1))
-        # Approach an infinite end by growing strides: formulas tend to overflow out there.
-        stride = near + jnp.maximum(u - near, tiny(u)) * jnp.exp2(2 * state.steps.astype(dtype) + 4)
-        unbounded = _unrank(high, dtype) == jnp.inf
-        trial = jnp.where(unbounded, jnp.clip(_rank(stride), low + 1, trial), trial)
-        high_is_nan = jnp.where(inside, state.high_is_nan, jnp.isnan(value))
-        return _Bracket(low, high, high_is_nan, trial, _Point(u, value), overshoot, state.steps + 1)
+        overshoot = jnp.where(inside == last.inside, jnp.minimum(4 * last.overshoot, 1 << 24), 1)
+        moved = u - (u - near) * change
+        proposal = _rank(moved) + jnp.where(inside, overshoot, -overshoot)
+        proposal = jnp.where(jnp.isfinite(moved), proposal, bracket.low)
+        stride = near + jnp.maximum(u - near, tiny(u)) * jnp.exp2(2 * steps.astype(dtype) + 4)
+        trial = _Trial(rank, _Point(u, value), inside, proposal, _rank(stride), overshoot)
+        return bracket, trial, steps + 1
 
-    def is_open(state: _Bracket) -> Array:
-        return state.low + 1 < state.high
+    def unfinished(search: _Search) -> Array:
+        bracket, last, steps = search
+        return bracket.narrowed(last).is_open & (steps < _MOST_STEPS)
 
-    low = _rank(near)
+    low, start = _rank(near), _rank(equation.start)
     high = jnp.where((equation.start > near) & (equation.start < far), _rank(far), low)
     one = jnp.ones_like(low)
-    state = _Bracket(low, high, one < 0, _rank(equation.start), _Point(near, base), one, one - 1)
-    state = lax.while_loop(
-        lambda state: is_open(state) & (state.steps < _MOST_STEPS), narrow, state
-    )
+    first = _Trial(low, _Point(near, base), one > 0, start, start, one)
+    search = _Bracket(low, high, one < 0), first, one - 1
+    bracket, last, _ = lax.while_loop(unfinished, advance, search)
+    bracket = bracket.narrowed(last)
 
-    u = _unrank(state.low, dtype)
-    overflowed = state.high_is_nan & (u > huge(u))
-    u = jnp.where(state.high_is_nan | is_open(state), jnp.nan, jnp.where(abs(u) < tiny(u), 0, u))
-    u = _unless_at_an_end(equation, jnp.where((state.high == _rank(far)) | overflowed, far, u))
+    u = _unrank(bracket.low, dtype)
+    overflowed = bracket.high_is_nan & (u > huge(u))
+    u = jnp.where(bracket.high_is_nan | bracket.is_open, jnp.nan, jnp.where(abs(u) < tiny(u), 0, u))
+    u = _unless_at_an_end(equation, jnp.where((bracket.high == _rank(far)) | overflowed, far, u))
     return jnp.where(base > level + math.sqrt(eps(u)) * (1 + abs(level)), jnp.nan, u)
 
 

@@ -34,12 +34,12 @@ def bits(x: Array) -> Array:
 
 
 @jax.custom_jvp
-def _quotient(a: Array, b: Array) -> Array:
+def quotient(a: Array, b: Array) -> Array:
     """a / b. JAX's own derivative squares b, which underflows long before b does."""
     return a / b
 
 
-_quotient.defjvps(
+quotient.defjvps(
     lambda da, _, a, b: da / b,
     lambda db, value, a, b: -value * (db / b),
 )
@@ -47,8 +47,7 @@ _quotient.defjvps(
 
 def divide(a: Any, b: Array, otherwise: Any) -> Array:
     """a / b, or `otherwise` where b is 0, with a gradient that the 0 does not spoil."""
-    quotient = _quotient(jnp.asarray(a, b.dtype), jnp.where(b == 0, 1, b))
-    return jnp.where(b == 0, otherwise, quotient)
+    return jnp.where(b == 0, otherwise, quotient(jnp.asarray(a, b.dtype), jnp.where(b == 0, 1, b)))
 
 
 def fraction(part: Array, whole: Array) -> Array:

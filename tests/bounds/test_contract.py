@@ -2,13 +2,14 @@
 
 import functools
 import math
+import re
 
 import jax
 import numpy as np
 import pytest
 
 from pacbayes_jax import bounds
-from tests.bounds.cases import CASES
+from tests.bounds.cases import BERNOULLI, CASES
 
 RISK, KL, N, DELTA = range(4)
 BATCH = 64
@@ -152,3 +153,18 @@ def test_traced_bad_input_is_nan_in_value_and_gradient(name):
     assert np.isnan(gradients[:-1, list(arguments(name))]).all()
     assert np.isfinite(values[-1])
     assert np.isfinite(gradients[-1]).all()
+
+
+def planned(plan):
+    bound = functools.partial(bounds.pac_bayes, BERNOULLI)
+    return lambda risk, kl, n, delta: plan(
+        bound, 0.5, risk, kl if plan is bounds.required_n else n, delta
+    )
+
+
+@pytest.mark.parametrize("name", [*CASES, "required_n", "allowed_kl"])
+def test_lowers_for_accelerators_without_float64_or_callbacks(name):
+    bound = CASES[name].bound if name in CASES else planned(getattr(bounds, name))
+    step = jax.jit(jax.value_and_grad(lambda row: bound(*row)))
+    exported = jax.export.export(step, platforms=("cuda", "tpu"))(POINTS[0].astype(np.float32))
+    assert not re.search(r"[<x]f64>|custom_call", exported.mlir_module())

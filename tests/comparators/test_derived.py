@@ -104,3 +104,26 @@ def test_an_overflow_inside_the_cgf_is_not_taken_for_a_root(method):
     # The root is (k/s) (exp((c + sq)/k) - 1), which for c = 1000 is far beyond float32.
     p = pc.invert(pc.chernoff(pc.gamma(2), -100), 0.0, [100, 1000], method=method)
     np.testing.assert_allclose(p, [math.expm1(50) / 50, np.inf], rtol=1e-4)
+
+
+def test_the_bracket_closes_when_copies_of_a_formula_round_differently():
+    """Unoptimised code fuses a multiply-add in some of XLA's copies of Δ and not in others."""
+
+    def solve(t):
+        return pc.invert(pc.chernoff(pc.gaussian(0.75), t), 0.3, 0.1)
+
+    t = -np.geomspace(0.05, 5, 2000)
+    with jax.enable_x64(True):
+        p = np.asarray(jax.jit(solve, compiler_options={"xla_backend_optimization_level": 0})(t))
+    np.testing.assert_allclose(p, 0.3 - 0.1 / t - 0.75 * t / 2, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("name", "side"), [("bernoulli", "upper"), ("poisson", "lower"), ("capped_gamma", "upper")]
+)
+def test_float32_hessians_at_a_tiny_loss(name, side):
+    """Near 0 these inverses are homogeneous of degree 1 in (q, c), so Hessians are of degree −1."""
+    hessian = jax.jit(jax.hessian(lambda x: pc.invert(BY_NAME[name].comparator, *x, side)))
+    tiny, small = (hessian(np.float32([x, x])) * x for x in (1e-20, 1e-6))
+    assert np.isfinite(tiny).all()
+    np.testing.assert_allclose(tiny, small, rtol=1e-4)

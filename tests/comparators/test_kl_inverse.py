@@ -121,7 +121,7 @@ def test_differentiates_through_scan():
     assert float(jax.grad(chain)(0.05)) == pytest.approx(by_q * first + second, rel=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(0,), (4099,), (4099, 1)])
+@pytest.mark.parametrize("shape", [(0,), (4099,), (1367, 3), (2048, 2)])
 def test_awkward_shapes(shape):
     q = np.random.default_rng(2).random(shape, "float32")
     p, pull_back = jax.vjp(jax.jit(kl_inverse), q, 0.1)
