@@ -29,6 +29,7 @@ EXAMPLES = {script.stem: script for script in sorted(ROOT.glob("examples/*.py"))
 EXPECTED = {
     "compare_comparators": ([], "Wrote ", 1),
     "digits": ([], "With probability at least 95%", 2),
+    "many_posteriors": ([], "With probability at least 95%", 1),
     "mnist": (["--data", ".", "--epochs", "50"], "With probability at least 96.5%", 1),
     "paper_figures": ([], "Wrote ", 3),
     "regression": ([], "With probability at least 95%", 2),
