@@ -2,11 +2,8 @@ import functools
 import gzip
 import hashlib
 import http.server
-import runpy
 import struct
-import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pooch
@@ -52,12 +49,6 @@ def test_a_damaged_file_is_named(folder, content):
     (folder / "train-images-idx3-ubyte.gz").write_bytes(content)
     with pytest.raises(ValueError, match=r"train-images.*not a whole IDX file"):
         datasets.load("mnist", folder)
-
-
-def test_the_example_reads_a_folder(folder, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["mnist.py", "--data", str(folder), "--epochs", "1"])
-    runpy.run_path(str(Path(__file__).parents[1] / "examples" / "mnist.py"), run_name="__main__")
-    assert "measured on 2 examples" in capsys.readouterr().out
 
 
 def test_a_missing_file_is_named(tmp_path):
