@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+
+Step: TypeAlias = Callable[[JaxprEqn, Sequence[Any]], Sequence[Any]]
+"""``step(eqn, inputs)``: the outputs of an equation."""
 
 RESHAPES = ("reshape", "squeeze", "broadcast_in_dim")
 
@@ -17,7 +20,7 @@ def bind(eqn: JaxprEqn, inputs: Sequence[Any]) -> Sequence[Any]:
 
 
 def evaluate(
-    jaxpr: Jaxpr, constants: Sequence[Any], inputs: Sequence[Any], step: Callable[..., Any]
+    jaxpr: Jaxpr, constants: Sequence[Any], inputs: Sequence[Any], step: Step
 ) -> list[Any]:
     known = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
     return compute(jaxpr, known, jaxpr.outvars, step)
@@ -27,7 +30,7 @@ def compute(
     jaxpr: Jaxpr,
     known: dict[Var, Any],
     wanted: Sequence[Any],
-    step: Callable[..., Any],
+    step: Step,
     *,
     effects: bool = True,
 ) -> list[Any]:

@@ -12,8 +12,10 @@ from jax import lax
 from jax.extend.core import Jaxpr
 
 from pacbayes_jax.stochastic._program.constants import closed_over, embedded, has_moved_statistics
+from pacbayes_jax.stochastic._program.cpu import Rewriter, has_rewrites, keeps_convolutions
 from pacbayes_jax.stochastic._program.jaxprs import (
     RESHAPES,
+    Step,
     all_equations,
     bind,
     compute,
@@ -97,7 +99,7 @@ class Program:
     def __call__(self, params: PyTree, x: PyTree) -> PyTree:
         return self._run(jax.tree.leaves(params), x, bind)
 
-    def _run(self, weights: Sequence[Any], x: PyTree, step: Callable[..., Any]) -> PyTree:
+    def _run(self, weights: Sequence[Any], x: PyTree, step: Step) -> PyTree:
         inputs = [*weights, *jax.tree.leaves(x)]
         outputs = evaluate(self.graph.jaxpr, self.constants, inputs, step)
         return jax.tree.unflatten(self.graph.outputs, outputs)
@@ -109,6 +111,11 @@ class Program:
     @property
     def has_products(self) -> bool:
         return any(eqn.primitive.name in _PRODUCTS for eqn in all_equations(self.graph.jaxpr))
+
+    @property
+    def trains_well_in_a_loop(self) -> bool:
+        """False if a CPU would run XLA's convolution, whose gradient is far slower in a loop."""
+        return not keeps_convolutions(self.graph.jaxpr)
 
     @property
     def ends_in_sigmoid(self) -> bool:
@@ -139,13 +146,21 @@ class Program:
             std: their scales.
             x: the example.
             exact: whether the law must be that of a full draw. Training passes False, which
-                ignores the rounding of narrowing casts and the range of squares.
+                ignores the rounding of narrowing casts and the range of squares, and lets a CPU
+                use Winograd's convolution.
             full: leaves to draw in full whatever their use.
         """
-        return self._sample(keys, mean, std, x, exact, full)[0]
+        return self._sample(keys, mean, std, x, exact, full, lax.platform_dependent)[0]
 
     def _sample(
-        self, keys: Keys, mean: PyTree, std: PyTree, x: PyTree, exact: bool, full: frozenset[int]
+        self,
+        keys: Keys,
+        mean: PyTree,
+        std: PyTree,
+        x: PyTree,
+        exact: bool,
+        full: frozenset[int],
+        choose: Callable[..., PyTree],
     ) -> tuple[PyTree, Sampler]:
         def run(sampler: Sampler) -> PyTree:
             weights = sampler.weights(mean, std, full)
@@ -158,10 +173,16 @@ class Program:
         dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(mean))
         own, tables = jax.random.split(keys.own) if dry.tables else (keys.own, keys.own)
         noise = [
-            iter(lax.split(normal(key, sum(sizes), dtype), sizes) if sizes else ())
+            lax.split(normal(key, sum(sizes), dtype), sizes) if sizes else ()
             for key, sizes in zip((own, keys.shared), dry.sizes, strict=True)
         ]
-        return run(Sampler(self.graph.jaxpr, tables, noise, exact)), dry
+
+        def by(step: Step) -> PyTree:
+            return run(Sampler(self.graph.jaxpr, tables, list(map(iter, noise)), exact, step))
+
+        if not has_rewrites(self.graph.jaxpr, exact):
+            return by(bind), dry
+        return choose(cpu=lambda: by(Rewriter(exact).step), default=lambda: by(bind)), dry
 
     def plan(self, *, exact: bool = True, full: frozenset[int] = frozenset()) -> Plan:
         """What `sample` will do, found without computing anything."""
@@ -169,9 +190,13 @@ class Program:
         weights, x = inputs[: self.graph.weights], inputs[self.graph.weights :]
         samplers = []
 
+        def hungriest(cpu: Callable[[], PyTree], default: Callable[[], PyTree]) -> PyTree:
+            return cpu()
+
         def run(shared: jax.Array, own: jax.Array, x: PyTree, mean: PyTree) -> PyTree:
             std = [jnp.ones((), leaf.dtype) for leaf in mean]
-            outputs, sampler = self._sample(Keys(own, shared), mean, std, x, exact, full)
+            keys = Keys(own, shared)
+            outputs, sampler = self._sample(keys, mean, std, x, exact, full, hungriest)
             samplers.append(sampler)
             return outputs
 

@@ -13,6 +13,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var
 from pacbayes_jax.stochastic._normal import Normal, is_single_row
 from pacbayes_jax.stochastic._program.jaxprs import (
     RESHAPES,
+    Step,
     all_equations,
     bind,
     bodies,
@@ -27,12 +28,18 @@ class Sampler:
     """Steps through a jaxpr on undrawn Gaussians, and draws each as late as is exact.
 
     ``noise`` holds the example's own standard normals, then the shared ones, draw by draw. Without
-    it, the run only finds their ``sizes``.
+    it, the run only finds their ``sizes``. Equations on drawn values are left to ``run``.
     """
 
     def __init__(
-        self, jaxpr: Jaxpr, table_key: jax.Array, noise: list[Iterator[Any]] | None, exact: bool
+        self,
+        jaxpr: Jaxpr,
+        table_key: jax.Array,
+        noise: list[Iterator[Any]] | None,
+        exact: bool,
+        run: Step = bind,
     ) -> None:
+        self.run = run
         self.jaxpr, self.table_key, self.noise, self.exact = jaxpr, table_key, noise, exact
         self.sizes: tuple[list[int], list[int]] = ([], [])
         self.full: set[int] = set()
@@ -79,7 +86,7 @@ class Sampler:
                 return [self.look_up(eqn, *inputs)]
             if (law := self.law(eqn, inputs)) is not None:
                 return [self.share(eqn.outvars[0], law)]
-        return bind(eqn, [self.draw(value) for value in inputs])
+        return self.run(eqn, [self.draw(value) for value in inputs])
 
     def law(self, eqn: JaxprEqn, inputs: Sequence[Any]) -> Normal | None:
         """The equation's result as an undrawn Gaussian, if it is one."""
