@@ -1,26 +1,23 @@
-"""The base classes of comparators, and the evaluation of their scalar formulas on arrays."""
+"""The base classes of comparators."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.tree_util import Partial
 
 from pacbayes_jax._checks import (
     REAL,
     Interval,
     as_argument,
     as_numbers,
-    nan_unless,
-    promote,
     require,
 )
 from pacbayes_jax.comparators._conjugate import conjugate
+from pacbayes_jax.comparators._elementwise import elementwise
 from pacbayes_jax.comparators._equations import outward
 from pacbayes_jax.comparators._solvers import Equation
 from pacbayes_jax.comparators._special import eps, tiny
@@ -152,72 +149,3 @@ def _value(comparator: Comparator, q: Array, p: Array) -> Array:
 def _cgf(family: Family, t: Array, mean: Array) -> Array:
     valid = family._require(mean=mean) & require("t", t, REAL)
     return elementwise(type(family)._cgf, valid, family, t, mean)
-
-
-def elementwise(
-    formula: Callable[[Any, Array, Array], Array], valid: Any, comparator: Any, x: Array, y: Array
-) -> Array:
-    """Broadcasts a scalar `formula(comparator, x, y)`, with NaN wherever the input is not `valid`.
-
-    A user's function, held as a `Partial`, is the same for every element.
-    """
-    leaves, tree = jax.tree.flatten(comparator, is_leaf=lambda leaf: isinstance(leaf, Partial))
-    arrays = promote(x, y, *(leaf for leaf in leaves if not isinstance(leaf, Partial)))
-    functions = {
-        index: _expose(leaf, arrays[0].dtype)
-        for index, leaf in enumerate(leaves)
-        if isinstance(leaf, Partial)
-    }
-
-    def scalar(*values: Array) -> Array:
-        # Multiplying by 1 puts all on one mesh. Mixed meshes can break JAX's gradient under vmap.
-        one = math.prod(map(jnp.ones_like, values))
-        x, y, *parameters = (value * one for value in values)
-        rest = iter(parameters)
-        filled = [functions[i] if i in functions else next(rest) for i in range(len(leaves))]
-        return formula(jax.tree.unflatten(tree, filled), x, y)
-
-    return nan_unless(valid, _vectorize(scalar, arrays), *arrays)
-
-
-def _vectorize(scalar: Callable[..., Array], arrays: tuple[Array, ...]) -> Array:
-    """`jnp.vectorize`, but a large array of awkward shape is done as an even vector and a rest.
-
-    XLA's CPU loops lose their vector instructions if the rows are short, or if there is one row and
-    the threads' shares of it differ in length.
-    """
-    whole = jnp.vectorize(scalar)
-    shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
-    size = math.prod(shape)
-    sharded = any(any(jax.typeof(array).sharding.spec) for array in arrays)
-    if size < 4096 or sharded or 64 <= shape[-1] < size:
-        return whole(*arrays)
-    flat = [jnp.broadcast_to(x, shape).ravel() if x.size > 1 else x.reshape(()) for x in arrays]
-    if size % 16 == 0:
-        return whole(*flat).reshape(shape)
-    parts = [jnp.split(x, [size - size % 16]) if x.ndim else [x, x] for x in flat]
-    return jnp.concatenate([whole(*part) for part in zip(*parts, strict=True)]).reshape(shape)
-
-
-def _expose(function: Partial, dtype: Any) -> Partial:
-    """Turns the traced values that `function` closes over into leaves, which get gradients."""
-
-    def scalar(x: Array, y: Array) -> Array:
-        value = jnp.asarray(function(x, y), dtype)
-        if value.shape:
-            raise ValueError(
-                f"A comparator's function must map two scalars to a scalar, but returned shape "
-                f"{value.shape}. Use jax.vmap for a grid of its parameters."
-            )
-        return value
-
-    # jax.closure_convert would leave integer and batched tracers behind, to leak out of the rule.
-    traced = jax.make_jaxpr(scalar)(*[jax.ShapeDtypeStruct((), dtype)] * 2)
-    program, constants = traced.jaxpr, traced.consts
-    tracers = {i: x for i, x in enumerate(constants) if isinstance(x, jax.core.Tracer)}
-
-    def call(tracers: dict[int, Array], x: Array, y: Array) -> Array:
-        closure = [tracers.get(i, constant) for i, constant in enumerate(constants)]
-        return jax.core.eval_jaxpr(program, closure, x, y)[0]
-
-    return Partial(call, tracers)

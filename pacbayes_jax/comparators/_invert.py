@@ -8,7 +8,8 @@ import jax
 from jax import Array
 
 from pacbayes_jax._checks import NON_NEGATIVE, as_argument, as_numbers, require
-from pacbayes_jax.comparators._base import Comparator, elementwise
+from pacbayes_jax.comparators._base import Comparator
+from pacbayes_jax.comparators._elementwise import elementwise
 from pacbayes_jax.comparators._families import Bernoulli
 from pacbayes_jax.comparators._root import root
 from pacbayes_jax.comparators._solvers import SOLVERS

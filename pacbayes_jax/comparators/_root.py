@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from pacbayes_jax.comparators._elementwise import regrouped
 from pacbayes_jax.comparators._solvers import Equation
 from pacbayes_jax.comparators._special import eps, quotient
 
@@ -25,9 +26,15 @@ def root(
 
     `origin` and `target` are scalars: q and c, for the inverse of a comparator.
     """
-    equation = pose(parameters, origin, target)
-    u = solver(equation)
-    return equation.answer(u), u
+
+    def solve(*inputs: Any) -> tuple[Array, Array]:
+        equation = pose(*inputs)
+        u = solver(equation)
+        return equation.answer(u), u
+
+    inputs = parameters, origin, target
+    # A search in a bracket gains nothing from the layout, and a user's function may hold arrays.
+    return solve(*inputs) if pose(*inputs).start_error is None else regrouped(solve, *inputs)
 
 
 @functools.partial(root.defjvp, symbolic_zeros=True)

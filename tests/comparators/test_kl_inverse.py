@@ -136,6 +136,15 @@ def test_awkward_shapes(shape):
     assert float(by_c) == pytest.approx(slopes[1].sum(), rel=1e-4)
 
 
+def test_nested_vmaps_of_an_awkward_size():
+    rng = np.random.default_rng(3)
+    q, c = rng.random(1367, "float32"), np.float32([0.01, 0.1, -1])
+    p = jax.vmap(jax.vmap(kl_inverse, (None, 0)), (0, None))(q, c)
+    for column in (0, 1):
+        np.testing.assert_allclose(p[:, column], inverse(BERNOULLI, q, c[column]), rtol=1e-6)
+    assert np.isnan(p[:, 2]).all()
+
+
 def test_ordinary_inputs():
     assert kl_inverse(0, 2**40) == 1
     assert kl_inverse([[0], [1]], np.array([0.0, 0.0, 0.0])).shape == (2, 3)
