@@ -135,7 +135,8 @@ def _print_tables(settings: Settings) -> None:
     layouts = [each for each in LAYOUTS if each.points <= settings.size(LAYOUTS[-1].points)]
     header(
         f"Times as fast as jitted bisection, on the shapes {', '.join(map(str, layouts))}. A call "
-        "is eager unless it says otherwise.",
+        "is eager unless it says otherwise. On a CPU the bisection is itself several times slower "
+        "on some odd lengths, so the worst case says more than the median.",
         "Family",
         *(f"{column}, {dtype}" for dtype in DTYPES for column in ("Median", "Worst")),
     )

@@ -53,6 +53,10 @@ def invert(
         )
     inverse = _inverse(side, method)
     q, c = as_numbers("q", q), as_numbers("c", c)
+    if isinstance(q, Array):  # The device gets to work while the host checks.
+        result = inverse(comparator, q, as_argument(c))
+        _require(comparator, q, c)
+        return result
     _require(comparator, q, c)
     return inverse(comparator, as_argument(q), as_argument(c))
 

@@ -108,6 +108,8 @@ def test_subnormals_count_as_zero():
 def test_q_above_1_is_refused():
     with pytest.raises(ValueError, match=r"q must lie in \[0, 1\], but q = 2.3"):
         kl_inverse(2.3, 0.1)
+    with pytest.raises(ValueError, match=r"but q\[1\] = 2.5"):
+        kl_inverse(jnp.array([0.5, 2.5]), 0.1)
     for mode in (jax.grad, jax.jacfwd):
         assert np.isnan(jax.jit(mode(kl_inverse, (0, 1)))(2.3, 0.1)).all()
 
