@@ -16,7 +16,7 @@ EXAMPLES: dict[library.Network, int] = {
     nets.MLP: 60_000,
     nets.LARGE_MLP: 6_000,
     nets.SMALL_CNN: 20_000,
-    nets.CNN: 3_000,
+    nets.CNN: 6_000,
     "mnist-cnn": 20_000,
     "fashion-cnn": 20_000,
     "mnist-best": 60_000,

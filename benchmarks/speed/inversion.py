@@ -52,6 +52,7 @@ LAYOUTS = (
 )
 
 
+@functools.cache
 def inputs(layout: Layout, dtype: str) -> tuple[Array, Array]:
     random = np.random.default_rng(0)
     q = random.uniform(0.01, 0.9, layout.q)

@@ -157,8 +157,8 @@ def _ends(loss_range: LossRange) -> LossRange:
 
 
 def _require_shapes(numbers: dict[str, Any]) -> None:
-    shapes = tuple(getattr(value, "shape", ()) for value in numbers.values())
-    _require_broadcast(tuple(numbers), shapes)
+    shapes = [() if type(value) is float else value.shape for value in numbers.values()]
+    _require_broadcast(tuple(numbers), tuple(shapes))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -190,7 +190,8 @@ def _require(
             inside = _require_loss(name, value, comparator, ends, certifies)
         else:
             inside = require(name, value, _RANGES[name]) if name in _RANGES else True
-        valid &= inside.all(axis=-1) if name in _STACKED and np.ndim(inside) else inside
+        if inside is not True:
+            valid &= inside.all(axis=-1) if name in _STACKED and np.ndim(inside) else inside
     return valid
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pacbayes_jax._checks import REAL, as_numbers, nan_unless, promote, require
+from pacbayes_jax._checks import REAL, as_argument, as_numbers, nan_unless, promote, require
 from pacbayes_jax.bounds._newton import implicit_root
 from pacbayes_jax.comparators import Comparator
 
@@ -101,7 +101,7 @@ def _plan(solve: Callable[..., Array], bound: Bound, target: Any, **numbers: Any
             "bound must be a function of (risk, kl, n, delta), such as "
             f"functools.partial(pac_bayes, comparator), but is {bound!r}."
         )
-    target = as_numbers("target", target)
+    target = as_argument(as_numbers("target", target))
     require("target", target, REAL)
     numbers = {name: as_numbers(name, value) for name, value in numbers.items()}
     bound(*numbers.values())  # Raises for whatever the bound itself refuses.
@@ -109,10 +109,12 @@ def _plan(solve: Callable[..., Array], bound: Bound, target: Any, **numbers: Any
     # The numbers inside a partial are traced, so that a new one does not compile again.
     partial = functools.partial(bound)
     leaves, tree = jax.tree.flatten((partial.args, partial.keywords))
-    numeric = [isinstance(leaf, (float, np.ndarray, jax.Array)) for leaf in leaves]
+    numeric = [isinstance(leaf, (float, np.floating, np.ndarray, jax.Array)) for leaf in leaves]
     traced = [leaf if flag else None for leaf, flag in zip(leaves, numeric, strict=True)]
     static = tuple(None if flag else leaf for leaf, flag in zip(leaves, numeric, strict=True))
-    return _solve(solve, partial.func, tree, static, traced, target, list(numbers.values()))
+    return _solve(
+        solve, partial.func, tree, static, traced, target, [*map(as_argument, numbers.values())]
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

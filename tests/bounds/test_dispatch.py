@@ -15,6 +15,7 @@ CALLS = {
     ),
     "catoni": lambda n, delta, a: bounds.catoni(-a, 0.1, 5, n, delta),
     "stacked": lambda n, delta, a: bounds.ensemble(comparators.gaussian(a), [0.1], [5], n, delta),
+    "allowed_kl": lambda n, delta, a: bounds.allowed_kl(bounds.mcallester, a, 0.1, n, delta),
     "invert": lambda n, delta, a: comparators.invert(comparators.gaussian(a), n, delta),
 }
 
