@@ -69,6 +69,12 @@ CONVOLUTIONS = {
     "5x5": (convolution(layouts=NCHW), (8, 16, 5, 5), (2, 16, 12, 11), WINOGRAD),
     "crops": (convolution(padding=[(-1, 5), (2, 0)]), (2, 4, 32, 8), (1, 9, 9, 32), WINOGRAD),
     "1d": (convolution((1,), "SAME", None), (16, 32, 5), (1, 32, 11), WINOGRAD),
+    "depthwise": (
+        convolution((2, 1), "SAME", NCHW, feature_group_count=3, rhs_dilation=(1, 2)),
+        (3, 1, 3, 2),
+        (2, 3, 7, 6),
+        patches.convolve_depthwise,
+    ),
     "groups": (convolution(feature_group_count=2), (3, 3, 2, 6), (1, 5, 5, 4), None),
     "transposed": (
         convolution(padding=[(1, 1)] * 2, lhs_dilation=(2, 2)),
@@ -171,8 +177,8 @@ def equinox_block(p, x):
 
 
 def attention(p, x):
-    tokens = jax.nn.standardize(x.reshape(8, -1))
-    return jax.nn.softmax(tokens @ tokens.T * p["bias"][0] / 12)
+    tokens = jax.nn.standardize(x.reshape(8, 3, 4)) * p["bias"] / 2
+    return nn.dot_product_attention(tokens[:5], tokens, tokens[..., :2])
 
 
 BLOCKS = {
@@ -226,3 +232,18 @@ def test_only_a_cpu_is_given_the_rewrites(exact):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert ("stablehlo.convolution" in text) == (platform != "cpu")
         assert "f64" not in text
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_the_plan_covers_the_memory_of_a_kernel_for_each_example(groups):
+    apply = convolution(padding="SAME", feature_group_count=groups)
+    kernel, batch = normals(3, 3, 4 // groups, 4), normals(10, 1, 64, 64, 4)
+    program = trace(apply, kernel, batch[0])
+
+    def outputs(key, x):
+        return program.sample(Keys(key, key), kernel, jnp.ones(()), x)
+
+    keys, plan = jax.random.split(jax.random.key(0), len(batch)), program.plan()
+    used = jax.jit(jax.vmap(outputs)).lower(keys, batch).compile().memory_analysis()
+    allowed = len(batch) * (plan.own_bytes + plan.shared_bytes)
+    assert used.temp_size_in_bytes + used.output_size_in_bytes <= allowed

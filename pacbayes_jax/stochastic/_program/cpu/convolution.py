@@ -12,7 +12,7 @@ from jax.extend.core import JaxprEqn
 
 from pacbayes_jax.stochastic._program.cpu import patches, winograd
 from pacbayes_jax.stochastic._program.cpu.layout import batchwise
-from pacbayes_jax.stochastic._program.cpu.windows import Window
+from pacbayes_jax.stochastic._program.cpu.windows import MOST_ENTRIES, Window
 from pacbayes_jax.stochastic._program.jaxprs import shape_of
 
 _COPY = 20  # Writing a number and reading it again takes as long as this many multiplications.
@@ -22,7 +22,7 @@ _GROWTH = 4  # this many times as many as its result.
 
 @dataclasses.dataclass(frozen=True)
 class Convolution:
-    """A ``conv_general_dilated`` as matrix products, whose gradients are matrix products too."""
+    """A ``conv_general_dilated`` in a form that leaves no convolution in its gradient either."""
 
     method: Callable[..., jax.Array]
     layouts: lax.ConvDimensionNumbers
@@ -32,8 +32,7 @@ class Convolution:
     def of(eqn: JaxprEqn, exact: bool) -> "Convolution | None":
         """The fastest form, or None to keep XLA's. An ``exact`` one only reorders the sums."""
         params, layouts = eqn.params, eqn.params["dimension_numbers"]
-        groups = params["feature_group_count"] * params["batch_group_count"]
-        if groups > 1 or set(params["lhs_dilation"]) != {1}:
+        if params["batch_group_count"] > 1 or set(params["lhs_dilation"]) != {1}:
             return None
         image, kernel = (shape_of(atom).shape for atom in eqn.invars)
         rows, inputs, *lengths = (image[axis] for axis in layouts.lhs_spec)
@@ -42,7 +41,11 @@ class Convolution:
         windows = tuple(map(Window, lengths, sizes, *steps))
         positions, patch = math.prod(w.positions for w in windows), math.prod(sizes) * inputs
 
-        if not exact and _winograd_pays(windows, inputs, outputs):
+        if (groups := params["feature_group_count"]) > 1:
+            if not (groups == inputs == outputs and math.prod(sizes) <= MOST_ENTRIES):
+                return None
+            method = patches.convolve_depthwise
+        elif not exact and _winograd_pays(windows, inputs, outputs):
             method = winograd.convolve
         elif rows * positions * patch <= _SMALL or patch <= _GROWTH * outputs:
             method = patches.convolve if exact else patches.convolve_in_runs

@@ -1,13 +1,14 @@
-"""A convolution as one matrix product. Kernels have the shape ``[*space, inputs, outputs]``."""
+"""Convolutions from shifted copies of an image. A kernel is ``[*space, inputs, outputs]``."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pacbayes_jax.stochastic._program.cpu.layout import merged
-from pacbayes_jax.stochastic._program.cpu.windows import Window, padded, taps
+from pacbayes_jax.stochastic._program.cpu.layout import merged, unfused
+from pacbayes_jax.stochastic._program.cpu.windows import Window, entries, padded, taps
 
 _COLUMNS = 64  # A matrix product with fewer leaves vector registers idle.
 
@@ -41,3 +42,12 @@ def convolve_in_runs(windows: Sequence[Window], image: jax.Array, kernel: jax.Ar
     result = convolve([*others, wide], image, jnp.concatenate(shifted, -1))
     result = jnp.moveaxis(result.reshape(*result.shape[:-1], run, outputs), -2, axis + 1)
     return lax.collapse(result, axis, axis + 2)
+
+
+def convolve_depthwise(windows: Sequence[Window], image: jax.Array, kernel: jax.Array) -> jax.Array:
+    """The convolution of each channel with its own kernel, as a sum of shifted images."""
+
+    def run(image: jax.Array, weights: jax.Array) -> jax.Array:
+        return functools.reduce(jnp.add, map(jnp.multiply, entries(windows, image, 0), weights))
+
+    return unfused(run, image, lax.collapse(kernel, 0, -1))

@@ -11,10 +11,8 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from pacbayes_jax.stochastic._program.cpu.layout import Function, batchwise, unfused
-from pacbayes_jax.stochastic._program.cpu.windows import Window, padded, taps
+from pacbayes_jax.stochastic._program.cpu.windows import MOST_ENTRIES, Window, entries, padded
 from pacbayes_jax.stochastic._program.jaxprs import shape_of
-
-_MOST_ENTRIES = 64  # Each is a slice to compile.
 
 
 def windows_of(eqn: JaxprEqn) -> tuple[Window, ...] | None:
@@ -24,7 +22,7 @@ def windows_of(eqn: JaxprEqn) -> tuple[Window, ...] | None:
     windows = tuple(map(Window, shape_of(eqn.invars[0]).shape, *steps))
     dense = {*params["base_dilation"], *params["window_dilation"]} == {1}
     never_empty = all(0 <= edge < w.size for w in windows for edge in w.padding)
-    small = 1 < math.prod(w.size for w in windows) <= _MOST_ENTRIES
+    small = 1 < math.prod(w.size for w in windows) <= MOST_ENTRIES
     return windows if dense and never_empty and small else None
 
 
@@ -47,21 +45,13 @@ def _pool(function: Function, windows: Sequence[Window], array: jax.Array) -> ja
     return lax.transpose(result, np.argsort(order).tolist())
 
 
-def _entries(windows: Sequence[Window], image: jax.Array, fill: float) -> list[jax.Array]:
-    """For each entry of the whole window in turn, the pixels that it meets."""
-    entries = [padded(windows, image, fill)]
-    for axis, window in enumerate(windows):
-        entries = [tap for entry in entries for tap in taps(window, entry, axis)]
-    return entries
-
-
 def _sums(windows: Sequence[Window], image: jax.Array, only: jax.Array | None = None) -> jax.Array:
     """The sum in each window, or with ``only``, its entry of that index."""
     if any(window.stride != window.size for window in windows):
-        entries = _entries(windows, image, 0)
+        terms = entries(windows, image, 0)
         if only is not None:
-            entries = [jnp.where(only == index, entry, 0) for index, entry in enumerate(entries)]
-        return functools.reduce(jnp.add, entries)
+            terms = [jnp.where(only == index, term, 0) for index, term in enumerate(terms)]
+        return functools.reduce(jnp.add, terms)
     # Windows that tile the image are a reshape, and then the gradient is a broadcast.
     shape = [n for window in windows for n in (window.positions, window.size)]
     tiles = padded(windows, image, 0).reshape(*shape, *image.shape[-2:])
@@ -75,7 +65,7 @@ def _sums(windows: Sequence[Window], image: jax.Array, only: jax.Array | None = 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _maxima(windows: Sequence[Window], image: jax.Array) -> jax.Array:
-    return functools.reduce(jnp.maximum, _entries(windows, image, -np.inf))
+    return functools.reduce(jnp.maximum, entries(windows, image, -np.inf))
 
 
 @_maxima.defjvp
@@ -84,7 +74,7 @@ def _follow_first_maximum(
 ) -> tuple[jax.Array, jax.Array]:
     maxima = _maxima(windows, *primals)
     first = jnp.zeros_like(maxima, np.int32)
-    for index, entry in reversed(list(enumerate(_entries(windows, *primals, -np.inf)))):
+    for index, entry in reversed(list(enumerate(entries(windows, *primals, -np.inf)))):
         first = jnp.where(entry == maxima, index, first)
     # The checkpoint keeps the indices for the gradient, instead of a mask of the whole image.
     follow = jax.checkpoint(functools.partial(_sums, windows), prevent_cse=False)

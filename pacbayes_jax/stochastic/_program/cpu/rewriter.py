@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
-from pacbayes_jax.stochastic._program.cpu import broadcasts, pooling
+from pacbayes_jax.stochastic._program.cpu import broadcasts, pooling, products
 from pacbayes_jax.stochastic._program.cpu.convolution import Convolution
 from pacbayes_jax.stochastic._program.cpu.windows import Window
 from pacbayes_jax.stochastic._program.jaxprs import RESHAPES, all_equations, bind, bodies, shape_of
@@ -37,6 +37,8 @@ class Rewriter:
             if eqn.primitive.name == "reduce_window_sum":
                 return [pooling.sum_pool(windows, *inputs)]
             return [self.max_pool(windows, eqn.invars[0], *inputs)]
+        if _is_stacked_product(eqn):
+            return [products.multiply(eqn, *inputs)]
         if self.is_bias(eqn):
             return [broadcasts.add_bias(*inputs)]
         if (side := _column_side(eqn)) is not None:
@@ -80,10 +82,10 @@ class Rewriter:
 
 
 def has_rewrites(jaxpr: Jaxpr, exact: bool) -> bool:
-    return any(
-        _convolution(eqn, exact) or (not exact and (_pooling(eqn) or _column_side(eqn) is not None))
-        for eqn in jaxpr.eqns
-    )
+    def is_for_training(eqn: JaxprEqn) -> bool:
+        return bool(_pooling(eqn)) or _is_stacked_product(eqn) or _column_side(eqn) is not None
+
+    return any(_convolution(e, exact) or (not exact and is_for_training(e)) for e in jaxpr.eqns)
 
 
 def keeps_convolutions(jaxpr: Jaxpr) -> bool:
@@ -109,6 +111,10 @@ def _pooling(eqn: JaxprEqn) -> tuple[Window, ...] | None:
     if eqn.primitive.name in ("reduce_window_max", "reduce_window_sum") and _is_plain(eqn):
         return pooling.windows_of(eqn)
     return None
+
+
+def _is_stacked_product(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name == "dot_general" and _is_plain(eqn) and products.is_stack(eqn)
 
 
 def _column_side(eqn: JaxprEqn) -> int | None:

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+MOST_ENTRIES = 64
+"""The largest window to take `entries` of, since each is a slice to compile."""
+
 
 class Window(NamedTuple):
     """How a window of ``size`` entries slides along one axis of ``length`` pixels."""
@@ -42,3 +45,11 @@ def taps(window: Window, image: jax.Array, axis: int) -> list[jax.Array]:
     """For each entry of a window, the pixels that it meets along one axis of a `padded` image."""
     starts = range(0, window.span, window.dilation)
     return [lax.slice_in_dim(image, i, i + window.travel + 1, window.stride, axis) for i in starts]
+
+
+def entries(windows: Sequence[Window], image: jax.Array, fill: float) -> list[jax.Array]:
+    """For each entry of the whole window in turn, the pixels that it meets."""
+    found = [padded(windows, image, fill)]
+    for axis, window in enumerate(windows):
+        found = [tap for entry in found for tap in taps(window, entry, axis)]
+    return found
