@@ -20,7 +20,7 @@ from pacbayes_jax.stochastic._keys import derive_key, key_words
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
 from pacbayes_jax.stochastic._program import Apply, Program
 from pacbayes_jax.stochastic._sweep import MEMORY, map_inputs
-from pacbayes_jax.stochastic._task import trace_model
+from pacbayes_jax.stochastic._tracing import trace_model
 from pacbayes_jax.stochastic._trees import PyTree, digest
 
 _MOST_DRAWS = 10_000

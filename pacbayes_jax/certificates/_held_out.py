@@ -14,7 +14,7 @@ from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._sweep import MEMORY
 from pacbayes_jax.stochastic._task import Task
-from pacbayes_jax.stochastic._trees import PyTree, check_finite
+from pacbayes_jax.stochastic._trees import PyTree, as_parameters, check_finite
 
 
 @data_parallel
@@ -52,7 +52,7 @@ def certify_test_set(
     0.0629
     """
     delta, candidates = failure_probability(delta), count("candidates", candidates, MOST_CANDIDATES)
-    params = jax.tree.map(jax.numpy.asarray, params)
+    params = as_parameters("params", params)
     check_finite("params", params)
     task = Task.of(apply, params, data, loss)
     return certify_fixed(

@@ -64,6 +64,11 @@ def recheck(
     Raises:
         VerificationError: naming the first thing that differs.
     """
+    if not isinstance(certificate, Certificate):
+        raise ValueError(
+            f"certificate must be a pb.Certificate, not {type(certificate).__name__}. "
+            "pb.Certificate.load reads one from a file."
+        )
     verify(certificate)
     if prior is None and certificate.record.prior is not None:
         raise ValueError("prior is needed to recheck this certificate.")

@@ -15,8 +15,9 @@ MOSTLY = 0.9
 
 _ADVICE = {
     "empirical risk": (
-        "The predictor does not fit even these examples. Train for longer; or, if it cannot afford "
-        "to move or to shed noise, use a smaller model or learn a prior with pb.learn_prior."
+        "The predictor does not fit even these examples. Train on the bound for more epochs; or, "
+        "if it cannot afford to move or to shed noise, use a smaller model or learn a prior with "
+        "pb.learn_prior."
     ),
     "sampling": "Ask for more passes or a smaller slack, or use smaller blocks.",
     "finite data": "Only more examples, or a larger delta, can help.",
@@ -133,9 +134,16 @@ def _warning(certificate: "Certificate") -> str:
     risk, blamed = others.pop("empirical risk"), "empirical risk"
     if risk < record.baseline - 0.1 * abs(record.baseline):  # The predictor has learned something.
         blamed = max(others, key=lambda name: others[name])
+    advice = _ADVICE[blamed]
+    if record.prior is None and blamed == "empirical risk":
+        advice = "The model does not fit these examples. Check its inputs and its labels."
+    elif record.prior is not None and blamed == "KL" and not any(record.prior.steps):
+        advice += (
+            " If the posterior is from pb.fit, certify it against result.prior, not the original."
+        )
     return (
         f"VACUOUS: this promises no more than a constant prediction, which scores about "
-        f"{record.baseline:.3g}. The term to blame is {blamed}. {_ADVICE[blamed]}"
+        f"{record.baseline:.3g}. The term to blame is {blamed}. {advice}"
     )
 
 

@@ -21,7 +21,8 @@ from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._models import freeze, select
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._search import search
-from pacbayes_jax.stochastic._task import Task, trace_model
+from pacbayes_jax.stochastic._task import Task
+from pacbayes_jax.stochastic._tracing import trace_model
 from pacbayes_jax.stochastic._trees import (
     PyTree,
     as_weights,
@@ -50,7 +51,7 @@ def certify_trained(
     delta: float = 0.05,
     origin: str | None = None,
     only: str | Sequence[str] | Callable[[str], bool] | None = None,
-    epochs: int = 0,
+    epochs: int | None = None,
     loss: Loss | LossFunction = zero_one,
     progress: bool | None = None,
     **options: Any,
@@ -69,7 +70,9 @@ def certify_trained(
         delta: the total probability that the claim is wrong.
         origin: where the starting weights came from, such as "ImageNet checkpoint".
         only: the paths, such as "head", that may differ from the start; see `models.freeze`.
-        epochs: how many epochs of training on the bound follow the search. A few help a lot.
+        epochs: how many epochs of training on the bound follow the search; by default, as many as
+            in `fit`. With 0 the mean stays between the start and the trained weights, which is
+            often vacuous.
         loss: a bounded loss.
         progress: whether to show bars; by default, only in a terminal or notebook.
         **options: passed to `certify`.
@@ -96,7 +99,7 @@ def certify_trained(
     audit(task, prior)
     _check_order(task, prior, trained)
     posterior, prior = search(words, task, prior, weights, progress)
-    if epochs:
+    if epochs != 0:
         posterior, prior, _ = fit(
             key, apply, prior, data, epochs=epochs, loss=loss, start=posterior, progress=progress
         )

@@ -31,7 +31,9 @@ def number(name: str, value: Any, interval: Interval, cause: str = "") -> float:
 
 def failure_probability(delta: Any) -> float:
     cause = "it is the probability that the claim is wrong, so 0.05 means 95% confidence"
-    return number("delta", delta, OPEN_UNIT, cause)
+    if (delta := number("delta", delta, OPEN_UNIT, cause)) > 0.5:
+        raise ValueError(f"delta = {delta:g} is too large to certify anything: {cause}.")
+    return delta
 
 
 def progress_bar(label: str, total: int, unit: str, show: bool | None) -> tqdm:

@@ -64,7 +64,10 @@ def as_seen(name: str, tree: PyTree, start: int = 0) -> PyTree:
         if leaf.dtype == object:  # As from a data frame whose columns differ in type.
             leaf = np.array(leaf.tolist())
         if not (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool):
-            raise ValueError(f"{name} must hold numbers, not {leaf.dtype}. Encode it first.")
+            raise ValueError(
+                f"{name} must hold numbers, not {leaf.dtype}. Encode any text, and fill in any "
+                "missing values."
+            )
         with np.errstate(over="ignore"):
             seen = np.asarray(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype.newbyteorder("=")))
         if jnp.issubdtype(seen.dtype, jnp.inexact):
@@ -96,6 +99,12 @@ def _as_pair(pair: Any) -> Batch:
             f"x and y differ in length: x has {length(x)} examples, y has {len(y)}." + hint
         )
     return x, y
+
+
+def as_batch(pair: Any, start: int = 0) -> Batch:
+    """``(x, y)`` in any form that users hold it, checked and as JAX will see it."""
+    x, y = _as_pair(pair)
+    return as_seen("x", x, start), as_seen("y", y, start)
 
 
 def _is_pair(data: Any) -> bool:
@@ -144,7 +153,7 @@ class Source:
         for x, y in self._pieces(size):
             if not len(y):
                 continue
-            batch = as_seen("x", x, start), as_seen("y", y, start)
+            batch = as_batch((x, y), start)
             found = jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape[1:])}", batch)
             if found != (layout := layout or found):
                 raise ValueError(

@@ -15,7 +15,8 @@ class Digests:
 
     def __init__(self) -> None:
         self._sum, self._sequence = 0, hashlib.sha256()
-        self._least, self._counts = np.empty(0, np.uint64), np.empty(0)
+        self._least: np.ndarray = np.empty(0, np.uint64)
+        self._counts: np.ndarray = np.empty(0)
 
     def update(self, x: PyTree, y: np.ndarray) -> None:
         columns = [*jax.tree.leaves(x), y.astype(np.float64)]  # A label's dtype is immaterial.

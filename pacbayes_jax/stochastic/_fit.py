@@ -13,7 +13,7 @@ from pacbayes_jax.stochastic._data import Batch, Data
 from pacbayes_jax.stochastic._descent import adam, choose_epochs, descend
 from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._feed import Feed
-from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
+from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior, leaves_of
 from pacbayes_jax.stochastic._keys import key_words
 from pacbayes_jax.stochastic._leaks import audit
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
@@ -24,6 +24,7 @@ from pacbayes_jax.stochastic._task import Task
 from pacbayes_jax.stochastic._theta import Theta
 
 _WARM_UP = 0.15
+_NARROWEST = 0.05
 
 
 class History(NamedTuple):
@@ -94,13 +95,10 @@ def fit(
     task.check_slope(prior.mean)
     feed = Feed.of(task, count("batch_size", batch_size))
     epochs = choose_epochs(epochs, feed)
-    n, steps = counted(prior, task), epochs * feed.steps
-    if optimizer is None:
-        optimizer = adam(_default_rate(prior, n, steps), steps)
     objective = Objective(
         feed.model,
         prior,
-        n,
+        task.examples.n,
         delta=delta,
         loss=task.loss,
         bound=bound,
@@ -108,10 +106,15 @@ def fit(
         std_per=std_per,
         example=feed.example[0],
     )
+    theta, steps = objective.init(start), epochs * feed.steps
+    if learn_scales and start is None and prior.split is None:
+        theta = _mobile(theta, prior)
+    if optimizer is None:
+        optimizer = adam(_default_rate(prior, objective.n, steps), steps)
     theta, history = descend(
         words,
         jax.tree_util.Partial(_warming_up, objective, _WARM_UP * steps),
-        objective.init(start),
+        theta,
         feed,
         optimizer,
         epochs,
@@ -135,7 +138,13 @@ def _default_rate(prior: Prior, n: int, steps: int) -> float:
     return min(0.5, max(0.02, 1.5 / math.sqrt(steps)), math.sqrt(n / weights) / 2)
 
 
-def counted(prior: Prior, task: Task) -> int:
-    """How many of the examples a certificate will count."""
-    split, n = prior.split, task.examples.n
-    return split.held_out if split is not None and n == split.seen + split.held_out else n
+def _mobile(theta: Theta, prior: Prior) -> Theta:
+    """Widens a prior that is so narrow, beside its mean, that steps in its units change nothing.
+
+    Training would stay where it began. It may still narrow the prior again.
+    """
+    leaves = [(np.square(m), np.square(s)) for m, s in leaves_of(prior.mean, prior.std)]
+    means, variances = np.sum([(m.sum(), s.mean() * m.size) for m, s in leaves if m.size], 0)
+    if variances >= _NARROWEST**2 * means:
+        return theta
+    return theta._replace(offset=theta.offset + math.log(_NARROWEST**2 * means / variances) / 2)

@@ -134,9 +134,10 @@ def checked(name: str, gaussian: Any) -> Gaussian:
 def checked_prior(prior: Any) -> Prior:
     """As `checked`, for an argument that must be a `Prior`."""
     if not isinstance(prior, Prior):
+        hint = " Are the posterior and the prior swapped?" * isinstance(prior, Gaussian)
         raise ValueError(
             f"prior must be a Prior, from pb.Gaussian.around or pb.learn_prior, not "
-            f"{type(prior).__name__}. Are the posterior and the prior swapped?"
+            f"{type(prior).__name__}.{hint}"
         )
     given = checked("prior", Gaussian(prior.mean, prior.given_std))
     if not isinstance(prior.steps, jax.core.Tracer):

@@ -18,15 +18,20 @@ def plain(value: Any) -> Any:
     return jax.random.key_data(value) if is_key(value) else value
 
 
-def key_words(key: Any) -> tuple[int, ...]:
-    """The integers inside one concrete key, typed or legacy."""
+def check_key(key: Any) -> None:
+    """Raises unless ``key`` is one key, typed or legacy. It may be traced."""
     if getattr(key := plain(key), "dtype", None) != np.uint32:
         raise ValueError(
             f"key must be a JAX random key, such as jax.random.key(0), not {type(key).__name__}."
         )
     if key.ndim != 1:
         raise ValueError(f"key must be a single key, not an array of shape {key.shape[:-1]}.")
-    return tuple(np.asarray(key).tolist())
+
+
+def key_words(key: Any) -> tuple[int, ...]:
+    """The integers inside one concrete key."""
+    check_key(key)
+    return tuple(np.asarray(plain(key)).tolist())
 
 
 def derive_seed(words: tuple[int, ...], purpose: str) -> np.ndarray:

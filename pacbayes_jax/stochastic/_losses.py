@@ -65,6 +65,10 @@ class Loss:
         value = value.reshape(()).astype(jnp.promote_types(value.dtype, jnp.float32))
         return jnp.where(broken, self.range[1], value)
 
+    def classes(self, outputs: PyTree) -> int | None:
+        """How many classes one example's outputs score, if the loss has classes."""
+        return jax.eval_shape(class_scores, outputs).size if self.categorical else None
+
     def admits(self, values: Any) -> Any:
         """Whether each value is finite and in range, allowing for float32 rounding at the ends."""
         low, high = self.range
@@ -78,6 +82,8 @@ def as_loss(loss: Loss | LossFunction) -> Loss:
     if not callable(loss):
         raise ValueError(f"loss must be a function of (outputs, label), not {loss!r}.")
     name = getattr(loss, "__name__", "")
+    if loss in (top_k, clipped_cross_entropy, absolute_error, squared_error):
+        raise ValueError(f"pb.losses.{name} makes a loss. Call it, as in loss={name}(...).")
     return Loss(loss, name=name if name.isidentifier() else "loss")
 
 
@@ -111,6 +117,16 @@ def one_hot(labels: Any, classes: int) -> tuple[Any, Any]:
             f"number of outputs, but has shape {labels.shape[1:]}."
         )
     return flat == 1, ((flat == 1).sum(1) == 1) & ((flat != 0).sum(1) == 1)
+
+
+def check_labels(labels: np.ndarray, classes: int | None, start: int = 0) -> None:
+    """Raises unless each label names a class. ``start`` numbers them for the message."""
+    if classes is not None and not (valid := one_hot(labels, classes)[1]).all():
+        raise ValueError(
+            f"labels in y must be in the range 0 to {classes - 1}, or one-hot, since apply scores "
+            f"{classes} classes; but example {start + valid.argmin()} has the label "
+            f"{labels[valid.argmin()]}."
+        )
 
 
 def _of_classes(function: Callable[[jax.Array, jax.Array], jax.Array]) -> LossFunction:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from pacbayes_jax.stochastic._program import Apply, Program
-from pacbayes_jax.stochastic._task import trace_model
+from pacbayes_jax.stochastic._tracing import check_apply, trace_model
 from pacbayes_jax.stochastic._trees import PyTree, as_weights, named_leaves
 
 
@@ -34,6 +34,7 @@ class Model:
 
 def as_pytree(apply: Apply) -> Apply:
     """``apply`` in a form that can be an argument of a jitted function."""
+    check_apply(apply)
     known = isinstance(apply, Model | Program | jax.tree_util.Partial)
     return apply if known else jax.tree_util.Partial(apply)
 
@@ -44,6 +45,22 @@ def _on_one(function: Callable[[PyTree], PyTree], x: PyTree, batched: bool) -> P
         return function(x)
     outputs = function(jax.tree.map(lambda leaf: leaf[None], x))
     return jax.tree.map(lambda leaf: leaf[0] if leaf.shape[:1] == (1,) else leaf, outputs)
+
+
+def from_function(function: Apply, params: PyTree, *, batched: bool = True) -> tuple[Model, PyTree]:
+    """``(apply, params)`` for a ``function(params, x)`` that expects a leading batch axis.
+
+    A function of one example needs no adapter, but ``batched=False`` vouches that it is one.
+
+    >>> apply, params = from_function(lambda w, x: x.sum(1) * w, 2.0)
+    >>> float(apply(params, jax.numpy.ones(3)))
+    6.0
+    """
+
+    def call(function: Apply, params: PyTree, x: PyTree) -> PyTree:
+        return _on_one(lambda x: function(params, x), x, batched)
+
+    return Model(as_pytree(function), lambda _, params: params, call), params
 
 
 def from_linen(

@@ -13,7 +13,7 @@ from pacbayes_jax.stochastic._gaussian import Gaussian, checked
 from pacbayes_jax.stochastic._keys import derive_key, key_words
 from pacbayes_jax.stochastic._program import Apply, Keys, Program
 from pacbayes_jax.stochastic._sweep import MEMORY, map_inputs, rows_within
-from pacbayes_jax.stochastic._task import trace_model
+from pacbayes_jax.stochastic._tracing import trace_model
 from pacbayes_jax.stochastic._trees import PyTree
 
 _WIDEST_SCALES = 1e9  # Past this ratio within one leaf, a variance could lose terms to underflow.

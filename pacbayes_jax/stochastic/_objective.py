@@ -6,13 +6,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.lax import stop_gradient
 
 from pacbayes_jax import bounds, comparators
 from pacbayes_jax._checks import nan_unless
 from pacbayes_jax.stochastic import _grid
 from pacbayes_jax.stochastic._arguments import count, failure_probability
-from pacbayes_jax.stochastic._data import length, take
+from pacbayes_jax.stochastic._data import as_batch, length, take
 from pacbayes_jax.stochastic._devices import with_auto_axes
 from pacbayes_jax.stochastic._gaussian import (
     Gaussian,
@@ -21,11 +22,20 @@ from pacbayes_jax.stochastic._gaussian import (
     leaves_of,
     whitened_kl,
 )
-from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
+from pacbayes_jax.stochastic._keys import check_key
+from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, check_labels, zero_one
 from pacbayes_jax.stochastic._models import as_pytree
 from pacbayes_jax.stochastic._program import Apply, Keys
-from pacbayes_jax.stochastic._task import trace_model
-from pacbayes_jax.stochastic._theta import Shapes, Theta, finished, in_range, posterior_at, theta_of
+from pacbayes_jax.stochastic._theta import (
+    Shapes,
+    Theta,
+    check_theta,
+    finished,
+    in_range,
+    posterior_at,
+    theta_of,
+)
+from pacbayes_jax.stochastic._tracing import trace_model
 from pacbayes_jax.stochastic._trees import PyTree
 
 Bound: TypeAlias = Callable[[Any, Any, Any, Any], jax.Array]
@@ -33,6 +43,7 @@ Bound: TypeAlias = Callable[[Any, Any, Any, Any], jax.Array]
 
 StdPer: TypeAlias = Literal["auto", "weight", "input"]
 
+_BOUND_EXAMPLE = "bound=functools.partial(pb.bounds.pac_bayes, pb.comparators.gaussian(variance))"
 _LARGEST_WITH_OWN_STDS = {"auto": 2**17, "weight": math.inf, "input": 0}
 
 
@@ -83,7 +94,8 @@ class Objective:
     Args:
         apply: ``apply(params, x)`` on one example.
         prior: the prior.
-        n: the number of examples that the certificate will count.
+        n: the number of examples in the whole data set, not in a batch. Those that a learned prior
+            saw are taken off.
         delta: the bound's failure probability.
         loss: the loss that will be certified.
         bound: ``bound(risk, kl, n, delta)``. By default, the kl inverse that `certify` uses.
@@ -116,12 +128,16 @@ class Objective:
     ) -> None:
         self.apply, self.prior, self.loss = as_pytree(apply), checked_prior(prior), as_loss(loss)
         self.n, self.delta = count("n", n), failure_probability(delta)
+        if (split := self.prior.split) is not None and self.n == split.seen + split.held_out:
+            self.n = split.held_out
         self.bound, self.learn_scales = bound, learn_scales
+        if bound is bounds.pac_bayes:
+            raise ValueError(f"bound lacks its comparator. Give it one, as in {_BOUND_EXAMPLE}.")
         if bound is None and not self.loss.bounded:
             raise ValueError(
                 f"loss has the unbounded range {self.loss.range}, so the default bound does not "
                 "apply. Clip it, or pass the bound of a family that it belongs to, such as "
-                "bound=functools.partial(pb.bounds.pac_bayes, pb.comparators.gaussian(variance))."
+                f"{_BOUND_EXAMPLE}."
             )
         self._scale_shapes = _scale_shapes(apply, self.prior.mean, std_per, example)
 
@@ -134,7 +150,9 @@ class Objective:
     def __call__(
         self, theta: Theta, key: jax.Array, batch: Any, kl_weight: Any = 1.0
     ) -> tuple[jax.Array, Parts]:
-        """The bound and its parts. ``kl_weight`` scales the KL's gradient, for a warm-up."""
+        """The bound and its parts. ``kl_weight``, from 0 to 1, scales the KL's gradient."""
+        check_theta(theta)
+        check_key(key)
         return with_auto_axes(
             Objective._evaluate, self, theta, key, _checked_batch(batch), kl_weight
         )
@@ -146,6 +164,8 @@ class Objective:
         theta = in_range(self.prior, theta, self.learn_scales)
         outputs = noisy_outputs(key, self.apply, posterior_at(self.prior, theta), x)
         losses = jax.vmap(self.loss)(outputs, y)
+        if not isinstance(y, jax.core.Tracer):
+            check_labels(np.asarray(y), self.loss.classes(take(outputs, 0)))
         kl = jnp.stack([whitened_kl(*x) for x in leaves_of(theta.shift, theta.log_scale)]).sum()
         shared, per_leaf = _grid.relaxed_charges(theta.offset, theta.deviations)
         parts = Parts(losses.mean().clip(*self.loss.range), kl, shared + per_leaf)
@@ -226,6 +246,8 @@ def _scale_shapes(apply: Apply, params: PyTree, std_per: StdPer, example: PyTree
 def _checked_batch(batch: Any) -> tuple[PyTree, jax.Array]:
     if not isinstance(batch, tuple | list) or len(batch) != 2:
         raise ValueError(f"batch must be a pair (x, y), not {type(batch).__name__}.")
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(batch)):
+        batch = as_batch(batch)
     x, y = jax.tree.map(jnp.asarray, batch[0]), jnp.asarray(batch[1])
     lengths = {leaf.shape[:1] for leaf in jax.tree.leaves((x, y))}
     if len(lengths) > 1 or lengths & {(), (0,)}:

@@ -12,7 +12,6 @@ from pacbayes_jax.stochastic._data import Batch
 from pacbayes_jax.stochastic._descent import adam, descend
 from pacbayes_jax.stochastic._devices import replicate, with_auto_axes
 from pacbayes_jax.stochastic._feed import Feed, Loaded
-from pacbayes_jax.stochastic._fit import counted
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, scaled
 from pacbayes_jax.stochastic._keys import derive_key
 from pacbayes_jax.stochastic._objective import Objective, Parts
@@ -61,7 +60,7 @@ def search(
     the prior's scale, for each leaf.
     """
     feed = Feed.of(task, 250)
-    objective = Objective(feed.model, prior, counted(prior, task), loss=task.loss)
+    objective = Objective(feed.model, prior, task.examples.n, loss=task.loss)
     direction = jax.tree.map(lambda w, m, s: (w - m) / s, trained, prior.mean, prior.given_std)
     bound = jax.tree_util.Partial(_bound, objective, direction)
     zeros = np.zeros(len(prior.steps), np.float32)

@@ -54,7 +54,7 @@ def unseal(path: PathLike, kind: str, text: str | bytes) -> dict[str, Any]:
     except RecursionError:
         raise FileError(f"{path} is nested too deeply to be a {kind}.") from None
     except (ValueError, KeyError, TypeError) as error:
-        raise FileError(f"{path} is truncated, or is not a {kind}: {error!r}.") from None
+        raise FileError(f"{path} is truncated, or is not a {kind}: {error}.") from None
     if found != kind:
         raise FileError(f"{path} holds a {found!r:.60}, not a {kind}.")
     if version != VERSION:

@@ -1,45 +1,25 @@
 """A model, a loss and data, checked against each other."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import jax
 import numpy as np
 
-from pacbayes_jax.stochastic._data import Batch, Data, Examples, Source, length, take
-from pacbayes_jax.stochastic._devices import agree, on_mesh, to_host
-from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, class_scores, one_hot
-from pacbayes_jax.stochastic._program import Apply, Program, trace
+from pacbayes_jax.stochastic._data import Data, Examples, Source, length, take
+from pacbayes_jax.stochastic._devices import agree
+from pacbayes_jax.stochastic._losses import (
+    Loss,
+    LossFunction,
+    as_loss,
+    check_labels,
+)
+from pacbayes_jax.stochastic._models import Model
+from pacbayes_jax.stochastic._program import Apply, Program
 from pacbayes_jax.stochastic._sweep import MEMORY, map_inputs, rows_within
-from pacbayes_jax.stochastic._trees import PyTree
-
-
-def _trace_off_mesh(function: Apply, *inputs: PyTree) -> Program:
-    """A program that can run on any devices, wherever the arrays that it closed over lie."""
-    shapes = jax.tree.map(_shape_alone, inputs)
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
-        program = trace(function, *shapes)
-        if any(map(on_mesh, program.constants)):
-            program = trace(jax.tree.map(to_host, program), *shapes)
-    return program
-
-
-def _shape_alone(leaf: Any) -> jax.ShapeDtypeStruct:
-    found = jax.typeof(leaf)
-    return jax.ShapeDtypeStruct(found.shape, found.dtype, weak_type=found.weak_type)
-
-
-def trace_model(apply: Apply, params: PyTree, example: PyTree) -> Program:
-    """Traces ``apply``, and explains the usual reason why that fails."""
-    if not callable(apply):
-        raise ValueError(f"apply must be a function of (params, x), not {type(apply).__name__}.")
-    try:
-        return _trace_off_mesh(apply, params, example)
-    except Exception as error:
-        raise ValueError(
-            f"apply(params, x) failed on ONE example, of shape {jax.tree.map(np.shape, example)}. "
-            f"It must take no batch axis; pb.models adapts modules that do. The cause: {error}"
-        ) from error
+from pacbayes_jax.stochastic._tracing import check_unbatched, trace_model, trace_off_mesh
+from pacbayes_jax.stochastic._trees import PyTree, shaken
 
 
 def _map_rows(program: Program, params: PyTree, x: PyTree, *_: jax.Array) -> PyTree:
@@ -79,26 +59,36 @@ class Task:
     @staticmethod
     def of(apply: Apply, params: PyTree, data: Data, loss: Loss | LossFunction) -> "Task":
         loss, source = as_loss(loss), Source.of(data)
-        x, y = take(next(source.read()), 0)
-        model = trace_model(apply, params, x)
-        score = _trace_off_mesh(loss, model.output_shapes, y)
+        x, y = next(source.read())
+        model = trace_model(apply, params, take(x, 0))
+        if not isinstance(apply, Model):
+            check_unbatched(apply, model, params, x)
+        score = trace_off_mesh(loss, model.output_shapes, y[0])
         agree(model=model.graph.fingerprint, loss=score.graph.fingerprint)
-        classes = (
-            jax.eval_shape(class_scores, model.output_shapes).size if loss.categorical else None
+        classes = loss.classes(model.output_shapes)
+        examples = Examples.survey(
+            source, lambda batch, start: check_labels(batch[1], classes, start)
         )
+        task = Task(model, loss, score, examples, classes)
+        task._check_logits(params)
+        return task
 
-        if classes == 2 and model.output_shapes.size == 1 and model.ends_in_sigmoid:
-            raise ValueError("apply ends in a sigmoid, but one output is read as a logit. Drop it.")
-
-        def check_labels(batch: Batch, start: int) -> None:
-            if classes is not None and not (valid := one_hot(batch[1], classes)[1]).all():
-                raise ValueError(
-                    f"labels in y must be in the range 0 to {classes - 1}, or one-hot, since apply "
-                    f"scores {classes} classes; but example {start + valid.argmin()} has the label "
-                    f"{batch[1][valid.argmin()]}."
-                )
-
-        return Task(model, loss, score, Examples.survey(source, check_labels), classes)
+    def _check_logits(self, params: PyTree) -> None:
+        """Refuses outputs that are read as logits, but are probabilities whatever the weights."""
+        size = self.classes and self.model.output_shapes.size
+        if not size or (size > 1 and self.loss.binary):
+            return  # Only the order of the scores matters.
+        low = high = 0.0
+        for weights in itertools.chain([params], (shaken(params, seed) for seed in range(24))):
+            outputs = np.asarray(self.sample_outputs(weights), float).reshape(-1, size)
+            low, high = np.nanmin(outputs, initial=low), np.nanmax(outputs, initial=high)
+            if low < 0 < high or (size > 1 and (abs(outputs.sum(1) - 1) > 0.02).any()):
+                return
+        if low < high:
+            raise ValueError(
+                f"apply's outputs are read as logits, but they never leave [{low:g}, {high:g}], as "
+                "if it ends in a sigmoid, a softmax or a threshold. Drop that."
+            )
 
     def checked_losses(self, values: Any) -> np.ndarray:
         """Losses in float64, once they are known to lie in the loss's range."""

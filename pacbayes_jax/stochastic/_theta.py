@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,14 @@ class Theta(NamedTuple):
     log_scale: PyTree
     offset: jax.Array
     deviations: jax.Array
+
+
+def check_theta(theta: Any) -> None:
+    if not isinstance(theta, Theta):
+        raise ValueError(
+            f"theta must come from objective.init(), not be a {type(theta).__name__}. The call is "
+            "objective(theta, key, batch)."
+        )
 
 
 def theta_of(posterior: Gaussian, prior: Prior, scale_shapes: Shapes) -> Theta:
@@ -88,7 +96,8 @@ def posterior_at(prior: Prior, theta: Theta) -> Gaussian:
 
 def finished(prior: Prior, theta: Theta, learn_scales: bool) -> tuple[Gaussian, Prior]:
     """The posterior, and the point of the prior's grid with the least KL plus charge."""
-    check_finite("theta", theta)
+    check_theta(theta)
+    check_finite("theta", theta, "A label of no class, or a loss outside its range, causes that.")
     theta, posterior = _rounded(prior, theta, learn_scales)
     if not learn_scales:
         return posterior, prior

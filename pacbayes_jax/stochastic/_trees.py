@@ -19,30 +19,46 @@ def named_leaves(tree: PyTree) -> dict[str, Any]:
     return named
 
 
+def as_parameters(name: str, tree: PyTree, kinds: tuple[Any, ...] = (jnp.number, bool)) -> PyTree:
+    """Turns each leaf, whose dtype must be one of ``kinds``, into an array."""
+    for path, leaf in named_leaves(tree).items():
+        dtype = type(leaf) if isinstance(leaf, int | float) else getattr(leaf, "dtype", None)
+        if dtype is None or not any(jnp.issubdtype(dtype, kind) for kind in kinds):
+            raise ValueError(
+                f"{name} must hold {'floating-point ' * (jnp.floating in kinds)}arrays only, but "
+                f"its leaf {path!r} is {getattr(leaf, 'dtype', type(leaf).__name__)}. Leave "
+                "whatever is not a weight inside `apply`, as the functions of `pb.models` do."
+            )
+    return jax.tree.map(jnp.asarray, tree)
+
+
 def as_weights(name: str, tree: PyTree) -> PyTree:
     """Turns each leaf into a floating-point array that is float32 or wider."""
-
-    def widen(path: str, leaf: Any) -> jax.Array:
-        dtype = np.dtype(float) if isinstance(leaf, float) else getattr(leaf, "dtype", None)
-        if dtype is None or not jnp.issubdtype(dtype, jnp.floating):
-            raise ValueError(
-                f"{name} must hold floating-point arrays only, but its leaf {path!r} is "
-                f"{type(leaf).__name__ if dtype is None else dtype}. Leave whatever is not a "
-                "weight inside `apply`, as the functions of `pb.models` do."
-            )
-        array = jnp.asarray(leaf)
-        return array.astype(jnp.promote_types(array.dtype, jnp.float32))
-
-    leaves = [widen(path, leaf) for path, leaf in named_leaves(tree).items()]
-    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
+    tree = as_parameters(name, tree, (jnp.floating,))
+    return jax.tree.map(lambda leaf: leaf.astype(jnp.promote_types(leaf.dtype, jnp.float32)), tree)
 
 
-def check_finite(name: str, tree: PyTree) -> None:
+def shaken(tree: PyTree, seed: int) -> PyTree:
+    """Other weights of about the same size, to probe what a model does whatever its weights."""
+    random = np.random.default_rng(seed)
+
+    def shake(leaf: np.ndarray) -> np.ndarray:
+        if not jnp.issubdtype(leaf.dtype, jnp.floating) or not leaf.size:
+            return leaf
+        size = np.abs(leaf).max() or 1
+        return (size * random.standard_normal(leaf.shape, np.float32)).astype(leaf.dtype)
+
+    return jax.tree.map(shake, jax.device_get(tree))
+
+
+def check_finite(name: str, tree: PyTree, cause: str = "") -> None:
     """Raises if a concrete leaf holds a NaN or an infinity."""
     for path, leaf in named_leaves(tree).items():
         if not isinstance(leaf, jax.core.Tracer) and not np.isfinite(np.asarray(leaf)).all():
             where = f" at {path!r}" if path else ""
-            raise ValueError(f"{name} must be finite, but holds NaN or infinity{where}.")
+            raise ValueError(
+                f"{name} must be finite, but holds NaN or infinity{where}. {cause}".strip()
+            )
 
 
 def check_same_layout(name: str, tree: PyTree, other_name: str, other: PyTree) -> None:

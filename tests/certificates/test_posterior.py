@@ -185,6 +185,21 @@ def test_tiled_or_oversampled_examples_are_refused(n):
             pb.certify_test_set(linear, zeros(), data)
 
 
+@pytest.mark.parametrize(
+    "squash",
+    [jax.nn.sigmoid, lambda z: 1 / (1 + jnp.exp(-z)), jax.nn.log_sigmoid, lambda z: 1.0 * (z > 0)],
+)
+def test_a_probability_in_place_of_a_logit_is_refused(squash):
+    with pytest.raises(ValueError, match="ends in a sigmoid"):
+        pb.certify(KEY, lambda p, x: squash(linear(p, x)[0]), *blob_pair(), blobs(classes=2))
+
+
+def test_the_report_suspects_the_prior_from_before_training():
+    posterior, _ = blob_pair()
+    certificate = certify(pair=(posterior, pb.Gaussian.around(zeros(), std=0.003)))
+    assert "result.prior" in str(certificate)
+
+
 POSTERIOR, PRIOR = blob_pair()
 
 
@@ -192,6 +207,7 @@ POSTERIOR, PRIOR = blob_pair()
     ("options", "message"),
     [
         *[({"delta": d}, r"delta must lie in \(0, 1\)") for d in (0, 1, 95, -0.1, np.nan)],
+        ({"delta": 0.95}, "0.05 means 95% confidence"),
         ({"key": 0}, "key must be a JAX random key"),
         ({"key": jax.random.split(KEY)}, "single key"),
         ({"pair": (PRIOR, POSTERIOR)}, "swapped"),
@@ -203,7 +219,8 @@ POSTERIOR, PRIOR = blob_pair()
         ({"pair": (POSTERIOR, dataclasses.replace(PRIOR, steps=np.array([0.5, 0])))}, "steps"),
         ({"apply": lambda p, x: linear(p, jnp.stack([x, x]))}, "ONE example"),
         ({"apply": lambda p, x: linear(p, x).argmax()}, "scores or a logit"),
-        ({"apply": lambda p, x: jax.nn.sigmoid(linear(p, x))[0]}, "ends in a sigmoid"),
+        ({"apply": lambda p, x: jax.nn.softmax(linear(p, x)), "loss": pb.losses.brier}, "softmax"),
+        ({"loss": pb.losses.top_k}, "top_k makes a loss"),
         ({"loss": lambda s, y: s[y]}, r"loss must be finite and in its range \[0, 1\]"),
         ({"loss": lambda s, y: np.nan}, "but gave nan"),
         ({"loss": lambda s, y: s * 0}, "loss must return one number"),

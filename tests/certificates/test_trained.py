@@ -40,8 +40,8 @@ def models():
 
 
 def test_the_search_certifies_a_trained_network_and_epochs_help(models):
-    searched = pb.certify_trained(KEY, *models, DATA)
-    refined = pb.certify_trained(KEY, *models, DATA, epochs=30, slack=0.003)
+    searched = pb.certify_trained(KEY, *models, DATA, epochs=0)
+    refined = pb.certify_trained(KEY, *models, DATA, slack=0.003)
     assert refined.certificate.risk_bound < searched.certificate.risk_bound < 0.25
     x, y = blobs(n=5000, seed=1)
     error = np.mean(pb.predict(KEY, searched.apply, searched.posterior, x).argmax(1) != y)
@@ -49,7 +49,7 @@ def test_the_search_certifies_a_trained_network_and_epochs_help(models):
 
 
 def test_frozen_leaves_and_statistics_come_from_the_start(models):
-    result = pb.certify_trained(KEY, *models, DATA, only="head", origin="a checkpoint")
+    result = pb.certify_trained(KEY, *models, DATA, only="head", origin="a checkpoint", epochs=0)
     variables = result.apply.restore(result.posterior.mean)
     assert set(result.posterior.mean) == {"head/bias", "head/kernel"}
     np.testing.assert_array_equal(

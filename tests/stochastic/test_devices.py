@@ -132,7 +132,9 @@ def test_the_other_routes_agree_with_one_device():
         posterior, prior = blob_pair(std=0.5)
         learned = pb.learn_prior(KEY, linear, prior, DATA, epochs=2)
         vote = pb.certify_draws(KEY, linear, posterior, prior, DATA, draws=3, vote=True)
-        trained = pb.certify_trained(KEY, (linear, PRIOR.mean), (linear, posterior.mean), DATA)
+        trained = pb.certify_trained(
+            KEY, (linear, PRIOR.mean), (linear, posterior.mean), DATA, epochs=0
+        )
         held_out = pb.certify_test_set(linear, posterior.mean, DATA)
         bounds = [c.risk_bound for c in (vote.certificate, held_out)]
         return learned.mean, vote.predict(DATA[0]), trained.posterior, bounds

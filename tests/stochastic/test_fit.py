@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import linen as nn
 from sklearn import datasets
 
 import pacbayes_jax as pb
@@ -62,6 +63,15 @@ def test_the_result_does_not_hinge_on_the_given_scale():
     priors = (pb.Gaussian.around(params, std, "random") for std in (0.003, 0.03, 0.3))
     found = [bound_of(pb.fit(KEY, linear, prior, DATA)) for prior in priors]
     assert max(found) < min(found) + 0.03
+
+
+def test_a_prior_that_is_too_narrow_to_move_in():
+    x = np.random.default_rng(0).normal(size=(600, 4))
+    module, data = nn.Sequential([nn.Dense(8), nn.relu, nn.Dense(2)]), (x, x[:, 0] > 0)
+    for seed in range(3):
+        apply, params = pb.models.from_linen(module, module.init(jax.random.key(seed), x[:1]))
+        prior = pb.Gaussian.around(params, std=0.001, origin="random")
+        assert bound_of(pb.fit(KEY, apply, prior, data), data, apply) < 0.2
 
 
 def test_fitting_again_keeps_the_grid():
@@ -136,6 +146,7 @@ def test_an_interrupted_fit_resumes_to_the_same_result(tmp_path):
         ({"epochs": 0}, "epochs must be a whole number"),
         ({"batch_size": 2.5}, "batch_size must be a whole number"),
         ({"std_per": "row"}, "std_per must be 'auto', 'weight' or 'input'"),
+        ({"bound": pb.bounds.pac_bayes}, "lacks its comparator"),
         ({"optimizer": optax.adam}, "optimizer must come from Optax"),
         ({"loss": lambda scores, y: scores.argmax() != y}, "no gradient"),
         ({"loss": lambda scores, y: 2 + scores[y]}, r"range \[0, 1\], but gave 2"),

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from jax.flatten_util import ravel_pytree
 
@@ -111,6 +112,32 @@ def test_traced_bad_input_gives_nan():
     (bound, _), grads = evaluate(objective, objective.init(), (X, Y + 1))
     assert np.isnan(bound)
     assert np.isnan(grads.shift["w"]).all()
+
+
+def test_mistakes_in_a_call_are_named():
+    objective = pb.Objective(linear, blob_pair()[1], n=600)
+    theta = objective.init()
+    for arguments, message in [
+        ((KEY, theta, (X, Y)), r"objective\(theta, key, batch\)"),
+        ((theta, 0, (X, Y)), "key must be a JAX random key"),
+        ((theta, KEY, (X, Y + 1)), "labels in y must be in the range 0 to 2"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            objective(*arguments)
+    with pytest.raises(ValueError, match="apply must be a function"):
+        pb.Objective(blob_pair()[1], linear, n=600)
+
+
+def test_a_batch_may_be_a_data_frame_or_lists():
+    objective = pb.Objective(linear, blob_pair()[1], n=600)
+    frame = pd.DataFrame(X).convert_dtypes(), pd.Series(Y, dtype="category")
+    batches = (X, Y), frame, (X.tolist(), Y.tolist())
+    assert len({float(objective(objective.init(), KEY, batch)[0]) for batch in batches}) == 1
+
+
+def test_the_examples_of_a_learned_prior_are_not_counted():
+    prior = pb.learn_prior(KEY, linear, blob_pair()[1], (X, Y), fraction=0.25, epochs=1)
+    assert {pb.Objective(linear, prior, n=n).n for n in (600, 450)} == {450}
 
 
 def test_a_large_dense_layer_gets_one_scale_for_each_input():

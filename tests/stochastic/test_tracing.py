@@ -1,0 +1,67 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen as nn
+
+import pacbayes_jax as pb
+from tests.problems import KEY
+
+RANDOM = np.random.default_rng(0)
+X, W = RANDOM.normal(size=(200, 4, 4, 4)), RANDOM.normal(size=(4, 3))
+Y = (X.mean((1, 2)) @ W).argmax(1)
+
+
+def error_rate(apply, params=W, x=X):
+    return pb.certify_test_set(apply, params, (x, Y)).empirical_risk
+
+
+def pooled(w, x):
+    """Meant for batches, but it also runs on one image, which has as many channels as rows."""
+    return x.mean((1, 2)) @ w
+
+
+@pytest.mark.parametrize("params", [W, 0 * W])
+def test_a_batched_function_that_happens_to_run_is_refused(params):
+    with pytest.raises(ValueError, match=r"seems to expect a batch.*from_function"):
+        error_rate(pooled, params)
+
+
+def test_the_adapter_settles_which_was_meant():
+    assert error_rate(*pb.models.from_function(pooled, W)) == 0
+    assert error_rate(*pb.models.from_function(pooled, W, batched=False)) > 0.3
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        lambda w, x: x.mean((0, 1)) @ w,
+        eqx.filter_jit(lambda w, x: x.mean((-3, -2)) @ w),
+        lambda w, x: x.mean((-3, -2)) @ w / jnp.linalg.norm(x.ravel()),
+        lambda w, x: jax.nn.log_softmax(x.mean((-3, -2)) @ w, axis=0),
+    ],
+)
+def test_functions_of_one_example_pass(apply):
+    assert error_rate(apply) == 0
+
+
+def test_a_failure_is_blamed_on_the_batch_axis_only_if_a_batch_runs():
+    with pytest.raises(ValueError, match="but runs on a batch"):
+        error_rate(lambda w, x: x.reshape(len(x), -1)[:, :4] @ w + x[0, 0, 0, 0])
+    with pytest.raises(ValueError, match=r"of shape \(4, 4, 4\): KeyError: 'kernel'"):
+        error_rate(lambda params, x: x @ params["kernel"], {"w": W})
+
+
+def test_modules_are_sent_to_their_adapters():
+    linear = eqx.nn.Linear(4, 3, key=KEY)
+    for module in (nn.Dense(3), linear):
+        with pytest.raises(ValueError, match="from_linen, from_nnx or from_equinox"):
+            error_rate(module)
+    with pytest.raises(ValueError, match="params must hold arrays only"):
+        error_rate(lambda mlp, x: mlp(x), eqx.nn.MLP(4, 3, 2, 1, key=KEY))
+
+
+def test_logits_of_one_sign_are_not_taken_for_probabilities():
+    x = np.linspace(0.1, 0.9, 50)
+    assert pb.certify_test_set(lambda w, x: w * x, 1.0, (x, x > 0)).empirical_risk == 0
