@@ -16,6 +16,13 @@ EXAMPLES = {
     nets.CNN: 750,
     nets.TRANSFORMER: 1_000,
 }
+# The choice that "auto" does not make for each MLP.
+OTHER_SCALES = {
+    nets.SMALL_MLP: ["input"],
+    nets.MLP: ["weight"],
+    nets.LARGE_MLP: ["weight"],
+    nets.ODD_MLP: ["weight"],
+}
 MNIST_SIZE, MNIST_EPOCHS = 60_000, 5
 
 
@@ -25,18 +32,17 @@ def report(settings: Settings) -> None:
         f"One step with Adam on a batch of {nets.BATCH}. The peers draw one set of weights for the "
         "batch and have a scale for every weight. Ratios say how many times as fast `fit` is. Peak "
         "memory is the whole process's, for `fit` / PyTorch / bayesian-torch.",
-        *("Network", "Weights", "Scales", "`fit`, ms", "PyTorch, ms", "Ratio"),
+        *("Network", "Weights", "`std_per`", "`fit`, ms", "PyTorch, ms", "Ratio"),
         *("bayesian-torch, ms", "Ratio", "Compiling, s", "Peak, GB"),
     )
     for network in settings.rows(EXAMPLES):
         device, n = settings.torch_device, settings.size(EXAMPLES[network])
         peers = [isolated(pytorch.train_step, network, device, lean) for lean in (True, False)]
-        is_mlp = isinstance(network, nets.Stack) and not network.convolutions
-        for per_weight in (False, True) if is_mlp else (False,):
-            run = isolated(library.fit_step, network, n, per_weight)
+        for std_per in ("auto", *OTHER_SCALES.get(network, ())):
+            run = isolated(library.fit_step, network, n, std_per)
             seconds, compiling, weights = run.value
             row(
-                *(network, weights, "per weight" if per_weight else "default", 1e3 * seconds),
+                *(network, weights, std_per, 1e3 * seconds),
                 *(cell for peer in peers for cell in (1e3 * peer.value, peer.value / seconds)),
                 compiling,
                 tuple(each.memory for each in (run, *peers)),
