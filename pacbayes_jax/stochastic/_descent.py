@@ -78,9 +78,29 @@ def _update(
     return state, jnp.stack([value, *parts])
 
 
+def _updates(
+    optimizer: optax.GradientTransformation,
+    state: _State,
+    objective: Any,
+    key: jax.Array,
+    loaded: Loaded,
+) -> tuple[_State, jax.Array]:
+    """The state after all of the loaded steps, and the sums of what they measured."""
+    update = jax.jit(functools.partial(_update, optimizer))
+    if loaded.steps is None:
+        return update(state, objective, key, loaded)
+
+    def one_more(_: jax.Array, carry: tuple[_State, jax.Array]) -> tuple[_State, jax.Array]:
+        state, measured = update(carry[0], objective, key, loaded)
+        return state, carry[1] + measured
+
+    zeros = jnp.zeros_like(update.eval_shape(state, objective, key, loaded)[1])
+    return jax.lax.fori_loop(0, loaded.steps, one_more, (state, zeros))
+
+
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _step(optimizer: optax.GradientTransformation, *inputs: Any) -> tuple[_State, jax.Array]:
-    return with_auto_axes(functools.partial(_update, optimizer), *inputs)
+    return with_auto_axes(functools.partial(_updates, optimizer), *inputs)
 
 
 def descend(
@@ -118,8 +138,8 @@ def descend(
             for loaded in feed.epoch(np.random.default_rng(derive_seed(words, f"{label} {epoch}"))):
                 state, measured = _step(optimizer, state, objective, key, loaded)
                 metrics.append(measured)
-                bar.update()
-            history.append(np.array(jax.device_get(metrics), np.float64).mean(0).tolist())
+                bar.update(loaded.steps or 1)
+            history.append((np.array(jax.device_get(metrics), float).sum(0) / feed.steps).tolist())
             if math.isnan(history[-1][0]):
                 raise ValueError(
                     f"training gave NaN in epoch {epoch + 1}: the loss left its range, or the "

@@ -23,16 +23,21 @@ from pacbayes_jax.stochastic._sweep import MEMORY
 from pacbayes_jax.stochastic._task import Task, run_on_rows
 
 _RESIDENT_BYTES = 2**31
+_STEPS_IN_A_LOOP = 32  # Few enough to keep the progress bar and Ctrl-C alive.
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Loaded:
-    """Examples on the devices: one batch, or all of them with the rows of each step."""
+    """Examples on the devices: one batch, or all of them with the rows of each step.
+
+    With ``steps``, so many run in one compiled loop, which then allocates its memory only once.
+    """
 
     data: Batch
     order: jax.Array | None
     size: int = dataclasses.field(metadata={"static": True})
+    steps: int | None = None
 
     @staticmethod
     def of(batch: Batch) -> "Loaded":
@@ -107,7 +112,13 @@ class Feed:
         order = np.resize(random.permutation(self.examples.n), (self.steps, self.size))
         if self.resident is not None:
             loaded = Loaded(self.resident, replicate(order.astype(np.int32)), self.size)
-            yield from itertools.repeat(loaded, self.steps)
+            if self.model.trains_well_in_a_loop:
+                for done in range(0, self.steps, _STEPS_IN_A_LOOP):
+                    yield dataclasses.replace(
+                        loaded, steps=min(_STEPS_IN_A_LOOP, self.steps - done)
+                    )
+            else:
+                yield from itertools.repeat(loaded, self.steps)
             return
         for rows in order if source.keep is None else np.flatnonzero(source.keep)[order]:
             yield Loaded.of(as_seen("data", take(source.arrays, rows)))

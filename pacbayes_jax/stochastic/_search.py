@@ -74,7 +74,7 @@ def search(
             "deviations": zeros,
         }
 
-    batches = list(itertools.islice(feed.epoch(np.random.default_rng(words)), 2))
+    batches = list(itertools.islice(itertools.cycle(feed.epoch(np.random.default_rng(words))), 2))
     placed = replicate((bound, derive_key(words, "grid")))
 
     def estimate(knobs: PyTree) -> float:
