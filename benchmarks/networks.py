@@ -1,8 +1,6 @@
 """The networks of the certified rows. Their fields are the settings in `spaces`."""
 
-import functools
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -21,13 +19,6 @@ ACTIVATIONS = {
 
 def _flat(x: jax.Array) -> jax.Array:
     return x.reshape(len(x), -1)
-
-
-def _pooled(combine: Callable[..., jax.Array], x: jax.Array, size: int) -> jax.Array:
-    """Pools by strided slices, whose gradient is twice as fast on a CPU as that of a window."""
-    end = x.shape[1] // size * size
-    x = functools.reduce(combine, [x[:, i:end:size] for i in range(size)])
-    return functools.reduce(combine, [x[:, :, i:end:size] for i in range(size)])
 
 
 def _less_means(x: jax.Array, space: float, channels: float) -> jax.Array:
@@ -84,10 +75,12 @@ class Layers(nn.Module):
         return nn.Dense(10)(_flat(x))
 
     def activate(self, x: jax.Array, pool: int) -> jax.Array:
-        activation = ACTIVATIONS[self.activation]
+        activation, window = ACTIVATIONS[self.activation], (pool, pool)
+        if pool == 1:
+            return activation(x)
         if self.pooling == "max":
-            return activation(_pooled(jnp.maximum, x, pool))
-        return _pooled(jnp.add, activation(x), pool) / pool**2
+            return activation(nn.max_pool(x, window, window))
+        return nn.avg_pool(activation(x), window, window)
 
 
 class Pixels(Layers):

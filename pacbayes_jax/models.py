@@ -10,4 +10,12 @@ from pacbayes_jax.stochastic._models import (
     from_nnx,
 )
 
-__all__ = ["Model", "drawn_in_full", "freeze", "from_equinox", "from_function", "from_linen", "from_nnx"]
+__all__ = [
+    "Model",
+    "drawn_in_full",
+    "freeze",
+    "from_equinox",
+    "from_function",
+    "from_linen",
+    "from_nnx",
+]

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pacbayes_jax._checks import POSITIVE
+from pacbayes_jax.stochastic._arguments import number
 from pacbayes_jax.stochastic._data import first_input
 from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._gaussian import Gaussian, checked
@@ -17,6 +19,8 @@ from pacbayes_jax.stochastic._tracing import trace_model
 from pacbayes_jax.stochastic._trees import PyTree
 
 _WIDEST_SCALES = 1e9  # Past this ratio within one leaf, a variance could lose terms to underflow.
+_LARGE_BLOCK = 16  # XLA's own convolution is fast once so many examples share a kernel.
+_CACHE_BYTES = 2**26
 
 
 @functools.partial(
@@ -46,6 +50,10 @@ class NoisyModel:
         scales = jax.device_get(jax.tree.leaves(posterior.std))
         wide = (s.size and s.max() / _WIDEST_SCALES > s.min() for s in scales)
         plan = model.plan(full=frozenset(np.flatnonzero(list(wide)).tolist()))
+        if jax.default_backend() == "cpu" and block_size < _LARGE_BLOCK:
+            # A batch should stay in the cache, but be worth reading the weights for.
+            weights = sum(leaf.nbytes for leaf in jax.tree.leaves(posterior.mean))
+            memory = min(number("memory", memory, POSITIVE), max(_CACHE_BYTES, 8 * weights))
         rows = rows_within(memory, plan.own_bytes + plan.shared_bytes / block_size, n)
         most = max(rows, rows_within(memory, plan.own_bytes, min(block_size, n)))
         width = max(w for w in range(1, most + 1) if block_size % w == 0 or block_size >= n)
@@ -61,13 +69,14 @@ class NoisyModel:
         """One pass over a batch whose first example has the position ``start``."""
         own, shared = jax.random.split(key)
         mean, std = self.posterior.mean, self.posterior.std
+        rewrite = self.block_size < _LARGE_BLOCK
 
         def run(features: PyTree, positions: jax.Array) -> PyTree:
             block = jax.random.fold_in(shared, positions[0] // self.block_size)
 
             def one(features: PyTree, position: jax.Array) -> PyTree:
                 keys = Keys(jax.random.fold_in(own, position), block)
-                return self.head.sample(keys, mean, std, features, full=self.full)
+                return self.head.sample(keys, mean, std, features, full=self.full, rewrite=rewrite)
 
             return jax.vmap(one)(features, positions)
 

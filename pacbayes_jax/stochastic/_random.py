@@ -4,6 +4,7 @@ The bits are those of `jax.random.bits`: Threefry-2x32 (Salmon, Moraes, Dror and
 runs its rounds in a loop on CPUs, with a pass over memory for each. Unrolled, they fuse into one.
 """
 
+import functools
 import math
 
 import jax
@@ -28,6 +29,7 @@ def bits(key: jax.Array, size: int) -> jax.Array:
     return a ^ b
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
 def normal(key: jax.Array, size: int, dtype: jnp.dtype) -> jax.Array:
     """``size`` standard normals. In float32 they take 2²⁴ values, symmetric and within ±5.42."""
     if dtype != jnp.float32 or size >= 2**32 or jax.random.key_impl(key) != "threefry2x32":

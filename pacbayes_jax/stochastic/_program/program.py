@@ -14,7 +14,6 @@ from jax.extend.core import Jaxpr
 from pacbayes_jax.stochastic._program.constants import closed_over, embedded, has_moved_statistics
 from pacbayes_jax.stochastic._program.cpu import Rewriter, has_rewrites, keeps_convolutions
 from pacbayes_jax.stochastic._program.jaxprs import (
-    RESHAPES,
     Step,
     all_equations,
     bind,
@@ -117,17 +116,6 @@ class Program:
         """False if a CPU would run XLA's convolution, whose gradient is far slower in a loop."""
         return not keeps_convolutions(self.graph.jaxpr)
 
-    @property
-    def ends_in_sigmoid(self) -> bool:
-        jaxpr = self.graph.jaxpr
-        var = jaxpr.outvars[0]
-        for eqn in reversed(jaxpr.eqns):
-            if any(var is result for result in eqn.outvars):
-                if eqn.primitive.name not in (*RESHAPES, "slice", "convert_element_type"):
-                    return eqn.primitive.name == "logistic"
-                var = eqn.invars[0]
-        return False
-
     def sample(
         self,
         keys: Keys,
@@ -137,6 +125,7 @@ class Program:
         *,
         exact: bool = True,
         full: frozenset[int] = frozenset(),
+        rewrite: bool = True,
     ) -> PyTree:
         """The outputs for one example under Gaussian weights.
 
@@ -149,8 +138,10 @@ class Program:
                 ignores the rounding of narrowing casts and the range of squares, and lets a CPU
                 use Winograd's convolution.
             full: leaves to draw in full whatever their use.
+            rewrite: whether a CPU may run equations in other forms.
         """
-        return self._sample(keys, mean, std, x, exact, full, lax.platform_dependent)[0]
+        choose = lax.platform_dependent if rewrite else None
+        return self._sample(keys, mean, std, x, exact, full, choose)[0]
 
     def _sample(
         self,
@@ -160,7 +151,7 @@ class Program:
         x: PyTree,
         exact: bool,
         full: frozenset[int],
-        choose: Callable[..., PyTree],
+        choose: Callable[..., PyTree] | None,
     ) -> tuple[PyTree, Sampler]:
         def run(sampler: Sampler) -> PyTree:
             weights = sampler.weights(mean, std, full)
@@ -180,7 +171,7 @@ class Program:
         def by(step: Step) -> PyTree:
             return run(Sampler(self.graph.jaxpr, tables, list(map(iter, noise)), exact, step))
 
-        if not has_rewrites(self.graph.jaxpr, exact):
+        if choose is None or not has_rewrites(self.graph.jaxpr, exact):
             return by(bind), dry
         return choose(cpu=lambda: by(Rewriter(exact).step), default=lambda: by(bind)), dry
 
