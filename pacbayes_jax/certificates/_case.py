@@ -18,7 +18,7 @@ from pacbayes_jax.stochastic._arguments import count, failure_probability
 from pacbayes_jax.stochastic._data import Data
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_pair, checked_prior
 from pacbayes_jax.stochastic._keys import derive_key, key_words
-from pacbayes_jax.stochastic._leaks import audit
+from pacbayes_jax.stochastic._leaks import audit, check_originals
 from pacbayes_jax.stochastic._losses import Loss, LossFunction
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._split import unseen
@@ -53,6 +53,7 @@ class Case:
         candidates = count("candidates", candidates, MOST_CANDIDATES)
         posterior, on_grid = checked_pair(posterior, prior)
         task = Task.of(apply, posterior.mean, data, loss)
+        check_originals(task.examples)
         task = dataclasses.replace(task, examples=unseen(prior, task.examples, fresh=fresh))
         prior_record = PriorRecord(
             digest=digest((prior.mean, prior.given_std)),

@@ -53,7 +53,7 @@ class Record:
         weights: a digest of the posterior, or of a fixed model's weights.
         data: a digest of the certified examples that ignores their order.
         data_order: one that does not.
-        distinct: about how many of them differ from each other.
+        distinct: about how many of them differ from each other, and from a learned prior's.
         constants: how many numbers the model and the loss close over.
         constants_digest: a digest of them.
         versions: of the packages that were used.

@@ -9,7 +9,7 @@ from pacbayes_jax.comparators import Family
 from pacbayes_jax.stochastic._arguments import count, failure_probability
 from pacbayes_jax.stochastic._data import Data
 from pacbayes_jax.stochastic._devices import data_parallel
-from pacbayes_jax.stochastic._leaks import constant_risk
+from pacbayes_jax.stochastic._leaks import check_originals, constant_risk
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._program import Apply
 from pacbayes_jax.stochastic._sweep import MEMORY
@@ -55,6 +55,7 @@ def certify_test_set(
     params = as_parameters("params", params)
     check_finite("params", params)
     task = Task.of(apply, params, data, loss)
+    check_originals(task.examples)
     return certify_fixed(
         task, params, Tail.of(family, task.loss.range), delta, candidates, memory, progress
     )

@@ -7,12 +7,11 @@ from jax.tree_util import Partial
 
 from pacbayes_jax._version import versions
 from pacbayes_jax.certificates._certificate import PriorRecord, Record
-from pacbayes_jax.certificates._report import MOSTLY
 from pacbayes_jax.stochastic._arguments import progress_bar
 from pacbayes_jax.stochastic._data import Batch, length
-from pacbayes_jax.stochastic._devices import agree
 from pacbayes_jax.stochastic._leaks import closed_over
 from pacbayes_jax.stochastic._losses import class_scores, zero_one
+from pacbayes_jax.stochastic._processes import agree
 from pacbayes_jax.stochastic._program import Program
 from pacbayes_jax.stochastic._sweep import rows_within, sweep
 from pacbayes_jax.stochastic._task import Task
@@ -26,14 +25,7 @@ def record(
     prior: PriorRecord | None = None,
     key: tuple[int, ...] = (),
 ) -> Record:
-    """Describes what will be measured, once it is known not to be copies of fewer examples."""
     examples, constants = task.examples, closed_over(task)
-    if examples.copies and examples.distinct < MOSTLY * examples.n:
-        raise ValueError(
-            f"data holds copies: only about {examples.distinct:,} of its {examples.n:,} examples "
-            f"differ, and too many occur exactly {examples.copies} times for independent draws. "
-            "Certify the originals, from before any repeating or oversampling."
-        )
     made = Record(
         loss=task.loss.name,
         loss_range=task.loss.range,

@@ -14,10 +14,11 @@ from pacbayes_jax.certificates._certificate import Certificate
 from pacbayes_jax.certificates._evidence import BLOCK_LEVELS, Range, Sampled
 from pacbayes_jax.stochastic._arguments import count, number, progress_bar
 from pacbayes_jax.stochastic._data import Batch, Data
-from pacbayes_jax.stochastic._devices import agree, data_parallel
+from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, as_loss, zero_one
 from pacbayes_jax.stochastic._noise import NoisyModel
+from pacbayes_jax.stochastic._processes import agree
 from pacbayes_jax.stochastic._program import Apply, Program
 from pacbayes_jax.stochastic._sweep import MEMORY, sweep
 

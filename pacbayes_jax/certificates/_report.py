@@ -6,12 +6,10 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from pacbayes_jax.certificates._evidence import Draws, HeldOut, Sampled
+from pacbayes_jax.stochastic._leaks import MOSTLY
 
 if TYPE_CHECKING:
     from pacbayes_jax.certificates._certificate import Certificate
-
-MOSTLY = 0.9
-"""Repeats draw attention once less than this share of the examples differ."""
 
 _ADVICE = {
     "empirical risk": (
@@ -97,7 +95,7 @@ def assumptions(certificate: "Certificate") -> list[str]:
     lines = ["The examples are distinct, independent draws from the same source as future ones."]
     if record.distinct < MOSTLY * certificate.n:
         lines.append(
-            f"Only about {record.distinct:,} of the {certificate.n:,} examples differ. If the rest "
+            f"Only about {record.distinct / certificate.n:.0%} of the examples differ. If the rest "
             "are copies, and not chance repeats, this certificate is false."
         )
     chosen = "model" if prior is None else "prior"

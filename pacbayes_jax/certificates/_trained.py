@@ -16,7 +16,7 @@ from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._fit import fit
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior
 from pacbayes_jax.stochastic._keys import key_words
-from pacbayes_jax.stochastic._leaks import audit
+from pacbayes_jax.stochastic._leaks import audit, check_originals
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._models import freeze, select
 from pacbayes_jax.stochastic._program import Apply
@@ -96,6 +96,7 @@ def certify_trained(
         (apply, params), weights = freeze(apply, params, but=only), select(weights, only)
     prior = Gaussian.around(params, origin=origin)
     task = Task.of(apply, prior.mean, data, loss)
+    check_originals(task.examples)
     audit(task, prior)
     _check_order(task, prior, trained)
     posterior, prior = search(words, task, prior, weights, progress)

@@ -59,20 +59,22 @@ def _vectorize(scalar: Callable[..., Any], arrays: tuple[Array, ...]) -> Any:
         flat = jnp.broadcast_to(array, shape).ravel()
         return jnp.concatenate([flat, flat[: -size % 16]])
 
-    results = _unfused(whole, *map(even, arrays))
+    results = unfused(whole, *map(even, arrays))
     return jax.tree.map(lambda result: result[:size].reshape(shape), results)
 
 
-def _unfused(function: Callable[..., Any], *arrays: Array) -> Any:
-    """`function(*arrays)`, behind a branch that is always taken and that XLA cannot fuse across.
+def unfused(function: Callable[..., Any], *arrays: Array) -> Any:
+    """`function(*arrays)`, whose arguments, results and their gradients are each computed once.
 
-    The last array must be floating. XLA drops `lax.optimization_barrier` before it fuses.
+    XLA would repeat them inside every loop that reads them, often without vector instructions. It
+    fuses across an optimization barrier, but not across a branch whose condition is behind one.
     """
-    function, number = jax.jit(function), arrays[-1].ravel()[0]
-    shapes = function.eval_shape(*arrays)
-    return lax.cond(
-        number < number, lambda *_: jax.tree.map(jnp.zeros_like, shapes), function, *arrays
-    )
+    function = jax.jit(function)  # Both branches then share one trace.
+
+    def never(*arrays: Array) -> Any:
+        return jax.tree.map(jnp.zeros_like, function(*arrays))
+
+    return lax.cond(lax.optimization_barrier(True), function, never, *arrays)
 
 
 def regrouped(scalar: Callable[..., Any], *arguments: Any) -> Any:

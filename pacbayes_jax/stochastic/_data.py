@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pacbayes_jax.stochastic._devices import agree, as_numpy
+from pacbayes_jax.stochastic._devices import as_numpy, under_callers_mesh
 from pacbayes_jax.stochastic._digests import Digests
+from pacbayes_jax.stochastic._processes import agree
 from pacbayes_jax.stochastic._trees import PyTree
 
 Batch: TypeAlias = tuple[PyTree, np.ndarray]
@@ -141,7 +142,8 @@ class Source:
     def _pieces(self, size: int) -> Iterator[Batch]:
         if self.arrays is None:
             # A loader may reuse its buffers while a device still reads them.
-            yield from (jax.tree.map(copy.copy, _as_pair(pair)) for pair in self.stream)
+            for pair in under_callers_mesh(self.stream):
+                yield jax.tree.map(copy.copy, _as_pair(pair))
         else:
             rows = size * max(1, _READ_BYTES // (size * row_bytes(self.arrays)))
             for start in range(0, length(self.arrays), rows):

@@ -12,15 +12,10 @@ import optax
 
 from pacbayes_jax._version import versions
 from pacbayes_jax.stochastic._arguments import count, progress_bar
-from pacbayes_jax.stochastic._devices import (
-    agree,
-    many_processes,
-    replicate,
-    to_host,
-    with_auto_axes,
-)
+from pacbayes_jax.stochastic._devices import replicate, to_host, with_auto_axes
 from pacbayes_jax.stochastic._feed import Feed, Loaded
 from pacbayes_jax.stochastic._keys import derive_key, derive_seed, is_key, plain
+from pacbayes_jax.stochastic._processes import agree, many_processes
 from pacbayes_jax.stochastic._program import trace
 from pacbayes_jax.stochastic._storage import FileError, PathLike, read_arrays, write_arrays
 from pacbayes_jax.stochastic._trees import PyTree, digest

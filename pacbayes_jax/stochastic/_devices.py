@@ -6,8 +6,8 @@ loops are spread: they hold a copy of the weights on every device, and a part of
 
 import contextvars
 import functools
-import hashlib
-from collections.abc import Callable, Iterator, MappingView
+import itertools
+from collections.abc import Callable, Iterable, Iterator, MappingView
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -22,7 +22,8 @@ R = TypeVar("R")
 
 ROWS, WHOLE = PartitionSpec("examples"), PartitionSpec()
 
-_MESH: contextvars.ContextVar[Mesh | None] = contextvars.ContextVar("mesh", default=None)
+# The mesh that the inner loops use, and the one that the caller had set.
+_MESHES = contextvars.ContextVar[tuple[Mesh | None, Mesh | None]]("meshes", default=(None, None))
 
 
 def data_parallel(function: Callable[P, R]) -> Callable[P, R]:
@@ -42,11 +43,13 @@ def data_parallel(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         with jax.set_mesh(None):
             args, kwargs = jax.tree.map(to_host, (args, kwargs), is_leaf=_is_stream)
-            token = _MESH.set(Mesh(devices, tuple(ROWS)))
+            token = _MESHES.set(
+                (Mesh(devices, tuple(ROWS)), None if meshes[0].empty else meshes[0])
+            )
             try:
                 return function(*args, **kwargs)
             finally:
-                _MESH.reset(token)
+                _MESHES.reset(token)
 
     return run
 
@@ -58,7 +61,18 @@ def _is_stream(value: Any) -> bool:
 
 def current_mesh() -> Mesh | None:
     """The devices that `data_parallel` found, along one axis."""
-    return _MESH.get()
+    return _MESHES.get()[0]
+
+
+def under_callers_mesh(stream: Iterable[R]) -> Iterator[R]:
+    """Runs a data loader as it would have run outside `data_parallel`."""
+    mesh, items = _MESHES.get()[1], itertools.chain(stream)
+    while True:
+        with jax.set_mesh(mesh):
+            item = list(itertools.islice(items, 1))
+        if not item:
+            return
+        yield item[0]
 
 
 def device_count() -> int:
@@ -113,24 +127,6 @@ def divided(tree: PyTree) -> PyTree:
     if (mesh := jax.sharding.get_abstract_mesh()).empty:
         return tree
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, ROWS))
-
-
-def many_processes() -> bool:
-    return (mesh := current_mesh()) is not None and mesh.is_multi_process
-
-
-def agree(**values: Any) -> None:
-    """Raises in every process unless all hold the same values, as told by their ``repr``."""
-    if not many_processes():
-        return
-    ours = [np.frombuffer(hashlib.sha256(repr(v).encode()).digest(), "u1") for v in values.values()]
-    everyones = to_host(scatter(np.tile(ours, (device_count(), 1, 1))))
-    for name, differs in zip(values, (everyones != ours).any((0, 2)), strict=True):
-        if differs:
-            raise ValueError(
-                f"the processes differ in their {name}. Each must make the same call, with the "
-                "whole of the data in the same order: the library divides the examples among them."
-            )
 
 
 def with_auto_axes(function: Callable[..., R], *args: PyTree) -> R:

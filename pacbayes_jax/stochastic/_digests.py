@@ -48,8 +48,8 @@ class Digests:
     def copies(self) -> int | None:
         """A number k > 1 such that more examples occur exactly k times than chance allows.
 
-        In independent draws from any source, the counts are a mixture of Poisson variables. By
-        Cauchy-Schwarz, the expected number f(k) of examples that occur k times then has
+        In independent draws from any source, the counts are nearly a mixture of Poisson variables.
+        By Cauchy-Schwarz, the expected number f(k) of examples that occur k times then has
         f(k)² ≤ f(k − 1) f(k + 1) (k + 1)/k. Each √f is given four standard deviations of room.
         """
         times, numbers = np.unique(self._counts.astype(int), return_counts=True)

@@ -23,6 +23,7 @@ class Model:
     fixed: PyTree
     assemble: Callable[[PyTree, PyTree], Any] = dataclasses.field(metadata={"static": True})
     call: Callable[[PyTree, PyTree, PyTree], PyTree] = dataclasses.field(metadata={"static": True})
+    adapted: bool = dataclasses.field(default=True, metadata={"static": True})
 
     def __call__(self, params: PyTree, x: PyTree) -> PyTree:
         return self.call(self.fixed, params, x)
@@ -30,6 +31,11 @@ class Model:
     def restore(self, params: PyTree) -> Any:
         """The Linen variables, or the NNX or Equinox module, that holds these weights."""
         return self.assemble(self.fixed, params)
+
+
+def is_adapted(apply: Apply) -> bool:
+    """Whether the user has told an adapter if the model expects a batch."""
+    return isinstance(apply, Model) and apply.adapted
 
 
 def as_pytree(apply: Apply) -> Apply:
@@ -207,7 +213,7 @@ def freeze(
         return fixed[0](merge(fixed[1], params), x)
 
     frozen = {path: leaf for path, leaf in named.items() if path not in free}
-    return Model((as_pytree(apply), frozen), assemble, call), free
+    return Model((as_pytree(apply), frozen), assemble, call, is_adapted(apply)), free
 
 
 def drawn_in_full(apply: Apply, params: PyTree, x: PyTree) -> tuple[str, ...]:

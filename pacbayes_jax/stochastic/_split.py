@@ -18,7 +18,7 @@ from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._feed import Feed
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
 from pacbayes_jax.stochastic._keys import key_words
-from pacbayes_jax.stochastic._leaks import audit
+from pacbayes_jax.stochastic._leaks import audit, check_originals
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._objective import noisy_outputs
 from pacbayes_jax.stochastic._positions import Split, held_out_mask
@@ -87,6 +87,7 @@ def learn_prior(
             "prior has already been fitted to data. Start from a new pb.Gaussian.around(params)."
         )
     task = Task.of(apply, prior.mean, data, loss)
+    check_originals(task.examples)
     audit(task, prior)
     task.check_slope(prior.mean)
     n = task.examples.n
@@ -141,7 +142,9 @@ def unseen(prior: Prior, examples: Examples, *, fresh: bool) -> Examples:
                 "data is the set that the prior was learned on, but in another order. The split is "
                 "by position: pass it in its original order, or pass the held-out part alone."
             )
-        return part
+        # The twin of a held-out row may lie in the prior's part, so the whole set's repeats count.
+        distinct = min(part.distinct, math.ceil(part.n * examples.distinct / examples.n))
+        return dataclasses.replace(part, distinct=distinct)
     if not fresh:
         raise ValueError(
             f"data ({examples.n:,} examples) is neither the set that the prior was learned on "

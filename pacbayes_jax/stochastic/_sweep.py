@@ -15,7 +15,9 @@ from pacbayes_jax.stochastic import _devices
 from pacbayes_jax.stochastic._arguments import number
 from pacbayes_jax.stochastic._data import as_arrays, as_seen, concatenate, length, pad, take
 from pacbayes_jax.stochastic._devices import ROWS, WHOLE
-from pacbayes_jax.stochastic._trees import PyTree
+from pacbayes_jax.stochastic._keys import plain
+from pacbayes_jax.stochastic._processes import agree, many_processes
+from pacbayes_jax.stochastic._trees import PyTree, digest
 
 MEMORY = 2**28
 """The default budget, in bytes, for the activations and draws of one batch on one device."""
@@ -91,6 +93,12 @@ def map_inputs(function: Partial, x: PyTree, size: int) -> PyTree:
     x = as_arrays("x", x)
 
     def batches(size: int) -> Iterator[PyTree]:
-        return (as_seen("x", take(x, slice(i, i + size)), i) for i in range(0, length(x), size))
+        for start in range(0, length(x), size):
+            batch = as_seen("x", take(x, slice(start, start + size)), start)
+            if many_processes():
+                agree(data=(length(x), digest(batch)))
+            yield batch
 
+    if many_processes():
+        agree(arguments=digest([*map(plain, jax.tree.leaves(function))]))
     return concatenate([piece.results for piece in sweep(function, batches, size)])

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from pacbayes_jax.stochastic._data import Data, Examples, Source, length, take
-from pacbayes_jax.stochastic._devices import agree
 from pacbayes_jax.stochastic._losses import (
     Loss,
     LossFunction,
     as_loss,
     check_labels,
 )
-from pacbayes_jax.stochastic._models import Model
+from pacbayes_jax.stochastic._models import is_adapted
+from pacbayes_jax.stochastic._processes import agree
 from pacbayes_jax.stochastic._program import Apply, Program
 from pacbayes_jax.stochastic._sweep import MEMORY, map_inputs, rows_within
 from pacbayes_jax.stochastic._tracing import check_unbatched, trace_model, trace_off_mesh
@@ -61,7 +61,7 @@ class Task:
         loss, source = as_loss(loss), Source.of(data)
         x, y = next(source.read())
         model = trace_model(apply, params, take(x, 0))
-        if not isinstance(apply, Model):
+        if not is_adapted(apply):
             check_unbatched(apply, model, params, x)
         score = trace_off_mesh(loss, model.output_shapes, y[0])
         agree(model=model.graph.fingerprint, loss=score.graph.fingerprint)
@@ -78,16 +78,17 @@ class Task:
         size = self.classes and self.model.output_shapes.size
         if not size or (size > 1 and self.loss.binary):
             return  # Only the order of the scores matters.
-        low = high = 0.0
-        for weights in itertools.chain([params], (shaken(params, seed) for seed in range(24))):
+        seen: set[float] = set()
+        for weights in itertools.chain([params], (shaken(params, i, 1.5**i) for i in range(24))):
             outputs = np.asarray(self.sample_outputs(weights), float).reshape(-1, size)
-            low, high = np.nanmin(outputs, initial=low), np.nanmax(outputs, initial=high)
-            if low < 0 < high or (size > 1 and (abs(outputs.sum(1) - 1) > 0.02).any()):
+            totals = outputs.sum(1) if size > 1 else np.ones(1)
+            if (abs(outputs - 0.5) > 0.501).any() or (abs(totals - 1) > 0.02).any():
                 return
-        if low < high:
+            seen.update(outputs[np.isfinite(outputs)][:1000].tolist())
+        if len(seen) > 1:
             raise ValueError(
-                f"apply's outputs are read as logits, but they never leave [{low:g}, {high:g}], as "
-                "if it ends in a sigmoid, a softmax or a threshold. Drop that."
+                "apply's outputs are read as logits, but they never leave [0, 1], as if it ends in "
+                "a sigmoid, a softmax or a threshold. Drop that."
             )
 
     def checked_losses(self, values: Any) -> np.ndarray:

@@ -16,6 +16,8 @@ _ADAPT = "Adapt it with pb.models.from_function, or from_linen or from_nnx if it
 
 def trace_off_mesh(function: Apply, *inputs: PyTree) -> Program:
     """A program that can run on any devices, wherever the arrays that it closed over lie."""
+    if jax.sharding.get_abstract_mesh().manual_axes:  # In the user's own shard_map.
+        return trace(function, *inputs)
     shapes = jax.tree.map(_shape, inputs)
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
         program = trace(function, *shapes)

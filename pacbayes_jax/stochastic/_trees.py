@@ -24,10 +24,11 @@ def as_parameters(name: str, tree: PyTree, kinds: tuple[Any, ...] = (jnp.number,
     for path, leaf in named_leaves(tree).items():
         dtype = type(leaf) if isinstance(leaf, int | float) else getattr(leaf, "dtype", None)
         if dtype is None or not any(jnp.issubdtype(dtype, kind) for kind in kinds):
+            wanted = "floating-point arrays" if jnp.floating in kinds else "numbers"
             raise ValueError(
-                f"{name} must hold {'floating-point ' * (jnp.floating in kinds)}arrays only, but "
-                f"its leaf {path!r} is {getattr(leaf, 'dtype', type(leaf).__name__)}. Leave "
-                "whatever is not a weight inside `apply`, as the functions of `pb.models` do."
+                f"{name} must hold {wanted} only, but its leaf {path!r} is "
+                f"{getattr(leaf, 'dtype', type(leaf).__name__)}. Leave whatever is not a weight "
+                "inside `apply`, as the functions of `pb.models` do."
             )
     return jax.tree.map(jnp.asarray, tree)
 
@@ -38,14 +39,14 @@ def as_weights(name: str, tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.astype(jnp.promote_types(leaf.dtype, jnp.float32)), tree)
 
 
-def shaken(tree: PyTree, seed: int) -> PyTree:
-    """Other weights of about the same size, to probe what a model does whatever its weights."""
+def shaken(tree: PyTree, seed: int, factor: float = 1) -> PyTree:
+    """Other weights of about ``factor`` times the size, to probe what a model always does."""
     random = np.random.default_rng(seed)
 
     def shake(leaf: np.ndarray) -> np.ndarray:
         if not jnp.issubdtype(leaf.dtype, jnp.floating) or not leaf.size:
             return leaf
-        size = np.abs(leaf).max() or 1
+        size = factor * float(np.abs(leaf).max() or 1)
         return (size * random.standard_normal(leaf.shape, np.float32)).astype(leaf.dtype)
 
     return jax.tree.map(shake, jax.device_get(tree))

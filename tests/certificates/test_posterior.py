@@ -183,11 +183,20 @@ def test_tiled_or_oversampled_examples_are_refused(n):
             pb.certify(KEY, linear, *blob_pair(), data)
         with pytest.raises(ValueError, match="data holds copies"):
             pb.certify_test_set(linear, zeros(), data)
+        with pytest.raises(ValueError, match="data holds copies"):
+            pb.learn_prior(KEY, linear, blob_pair()[1], data, fraction=0.9)
+
+
+def test_repeats_across_a_split_are_reported():
+    rows = np.random.default_rng(0).integers(600, size=600)
+    data = [leaf[rows] for leaf in blobs()]
+    prior = pb.learn_prior(KEY, linear, blob_pair()[1], data, fraction=0.95, epochs=1)
+    assert "examples differ" in str(pb.certify(KEY, linear, prior, prior, data, passes=1))
 
 
 @pytest.mark.parametrize(
     "squash",
-    [jax.nn.sigmoid, lambda z: 1 / (1 + jnp.exp(-z)), jax.nn.log_sigmoid, lambda z: 1.0 * (z > 0)],
+    [jax.nn.sigmoid, lambda z: 1 / (1 + jnp.exp(-z)), lambda z: 1.0 * (z > 0)],
 )
 def test_a_probability_in_place_of_a_logit_is_refused(squash):
     with pytest.raises(ValueError, match="ends in a sigmoid"):

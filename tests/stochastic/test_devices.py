@@ -176,6 +176,30 @@ def test_the_objective_on_a_sharded_batch(mesh, in_context):
     assert_close(found, expected, 1e-6)
 
 
+@pytest.mark.parametrize(("check_vma", "std"), [(False, 0.1), (True, 1e-8)])
+def test_the_objective_in_the_users_own_shard_map(check_vma, std):
+    """With the check, a batch shares one draw, so only a run without noise can agree."""
+    objective = pb.Objective(linear, PRIOR, n=600)
+    theta, data = objective.init(pb.Gaussian(PRIOR.mean, std)), blobs()
+
+    def risk(batch):
+        return objective(theta, KEY, batch)[1].risk[None]
+
+    specs = {"in_specs": jax.P("data"), "out_specs": jax.P("data")}
+    spread = jax.shard_map(risk, mesh=MESHES["auto"], check_vma=check_vma, **specs)
+    assert_close(jax.jit(spread)(data), list(map(jax.jit(risk), batches(data, 150))))
+
+
+def test_a_loader_may_use_the_callers_mesh():
+    class Loader:
+        def __iter__(self):
+            return (jax.device_put(batch, jax.P("data")) for batch in batches(blobs(), 200))
+
+    with jax.set_mesh(MESHES["explicit"]):
+        found = pb.certify(KEY, linear, *blob_pair(std=0.5), Loader(), passes=3)
+    assert found == pb.certify(KEY, linear, *blob_pair(std=0.5), blobs(), passes=3)
+
+
 def test_vmap_trains_several_posteriors_at_once():
     optimizer = optax.adam(0.1)
 

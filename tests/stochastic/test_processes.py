@@ -37,11 +37,14 @@ def one_of_two(address, index, folder):
     jax.distributed.initialize(address, 2, index, coordinator_bind_address=address)
     from tests.problems import KEY, batches, blob_pair, blobs, linear
 
-    def certify(data, key=KEY):
+    def attempt(call):
         try:
-            return pb.certify(key, linear, *blob_pair(std=0.5), data, passes=3).risk_bound
+            return call()
         except ValueError as error:
             return str(error)
+
+    def certify(data, key=KEY):
+        return attempt(lambda: pb.certify(key, linear, *blob_pair(0.5), data, passes=3).risk_bound)
 
     class Reshuffled:
         """The same order in both processes at first, but not when the losses are measured."""
@@ -62,6 +65,9 @@ def one_of_two(address, index, folder):
         found |= train_and_certify(folder)
         found["halves"], found["reshuffled"] = certify(half), certify(Reshuffled())
         found["keys"] = certify(blobs(), jax.random.key(index))
+        found["predict"] = attempt(
+            lambda: pb.predict(KEY, linear, blob_pair()[0], half[0]).tolist()
+        )
     Path(folder, f"{index}.json").write_text(json.dumps(found))
 
 
@@ -98,3 +104,4 @@ def test_two_processes(found, tmp_path):
     assert "processes differ in their data" in found["halves"]
     assert "processes differ in their data" in found["reshuffled"]
     assert "processes differ in their key" in found["keys"]
+    assert "processes differ in their data" in found["predict"]

@@ -28,6 +28,12 @@ def test_a_batched_function_that_happens_to_run_is_refused(params):
         error_rate(pooled, params)
 
 
+def test_freezing_does_not_hide_it():
+    whole = {"w": W, "b": np.zeros(3)}
+    with pytest.raises(ValueError, match="seems to expect a batch"):
+        error_rate(*pb.models.freeze(lambda p, x: pooled(p["w"], x) + p["b"], whole, but="w"))
+
+
 def test_the_adapter_settles_which_was_meant():
     assert error_rate(*pb.models.from_function(pooled, W)) == 0
     assert error_rate(*pb.models.from_function(pooled, W, batched=False)) > 0.3
@@ -58,10 +64,12 @@ def test_modules_are_sent_to_their_adapters():
     for module in (nn.Dense(3), linear):
         with pytest.raises(ValueError, match="from_linen, from_nnx or from_equinox"):
             error_rate(module)
-    with pytest.raises(ValueError, match="params must hold arrays only"):
+    with pytest.raises(ValueError, match="params must hold numbers only"):
         error_rate(lambda mlp, x: mlp(x), eqx.nn.MLP(4, 3, 2, 1, key=KEY))
 
 
 def test_logits_of_one_sign_are_not_taken_for_probabilities():
     x = np.linspace(0.1, 0.9, 50)
     assert pb.certify_test_set(lambda w, x: w * x, 1.0, (x, x > 0)).empirical_risk == 0
+    assert pb.certify_test_set(lambda w, x: w * x + 0.5, 0.01, (x, x > 0)).empirical_risk == 0
+    assert pb.certify_test_set(lambda _, x: -x, (), (x, x < 0)).empirical_risk == 0

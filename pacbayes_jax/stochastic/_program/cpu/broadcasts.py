@@ -9,7 +9,8 @@ import math
 import jax
 import jax.numpy as jnp
 
-from pacbayes_jax.stochastic._program.cpu.layout import batchwise, merged, unfused
+from pacbayes_jax.comparators._elementwise import unfused
+from pacbayes_jax.stochastic._program.cpu.layout import batchwise, merged
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

@@ -54,19 +54,6 @@ ad.primitive_jvps[_BATCHWISE] = _jvp
 mlir.register_lowering(_BATCHWISE, mlir.lower_fun(_call, multiple_results=False))
 
 
-def unfused(function: Function, *args: jax.Array) -> jax.Array:
-    """``function(*args)``, whose arguments, result and their gradients are each computed once.
-
-    XLA would repeat them inside every loop that reads them, often without vector instructions. It
-    fuses across an optimization barrier, but not across a branch whose condition is behind one.
-    """
-
-    def never(*args: jax.Array) -> jax.Array:
-        return jnp.zeros_like(function(*args))
-
-    return lax.cond(lax.optimization_barrier(True), function, never, *args)
-
-
 def merged(array: jax.Array, start: int, stop: int) -> jax.Array:
     """Some axes as one, so that a product's gradient needs no copy in another order.
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from pacbayes_jax.stochastic._program.cpu.layout import merged, unfused
+from pacbayes_jax.comparators._elementwise import unfused
+from pacbayes_jax.stochastic._program.cpu.layout import merged
 from pacbayes_jax.stochastic._program.cpu.windows import Window, entries, padded, taps
 
 _COLUMNS = 64  # A matrix product with fewer leaves vector registers idle.
