@@ -6,15 +6,15 @@ from benchmarks.speed.certifying import FULL_PASSES
 from benchmarks.speed.tables import Settings, header, heading, row
 from benchmarks.speed.timing import isolated
 
-# The examples in an epoch, which then takes some tenths of a second on two cores.
+# The examples in an epoch. With under a dozen steps, allocating its memory would weigh too much.
 EXAMPLES = {
     nets.SMALL_MLP: 30_000,
     nets.MLP: 7_500,
-    nets.LARGE_MLP: 1_000,
+    nets.LARGE_MLP: 3_000,
     nets.ODD_MLP: 7_500,
     nets.SMALL_CNN: 4_000,
-    nets.CNN: 750,
-    nets.TRANSFORMER: 1_000,
+    nets.CNN: 4_000,
+    nets.TRANSFORMER: 4_000,
 }
 # The choice that "auto" does not make for each MLP.
 OTHER_SCALES = {

@@ -41,11 +41,10 @@ def data_parallel(function: Callable[P, R]) -> Callable[P, R]:
         devices = next((mesh.devices.ravel() for mesh in meshes if not mesh.empty), None)
         if devices is None:
             return function(*args, **kwargs)
+        callers = None if meshes[0].empty else meshes[0]
         with jax.set_mesh(None):
             args, kwargs = jax.tree.map(to_host, (args, kwargs), is_leaf=_is_stream)
-            token = _MESHES.set(
-                (Mesh(devices, tuple(ROWS)), None if meshes[0].empty else meshes[0])
-            )
+            token = _MESHES.set((Mesh(devices, tuple(ROWS)), callers))
             try:
                 return function(*args, **kwargs)
             finally:

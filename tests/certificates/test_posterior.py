@@ -127,9 +127,12 @@ def test_one_key_gives_two_posteriors_unrelated_noise():
     def seen(mean):
         noise = []
 
+        def note(scores):
+            noise.append(np.array(scores).ravel())
+            return scores
+
         def spy(score, _):
-            jax.debug.callback(noise.append, score)
-            return score[0] <= 0
+            return jax.pure_callback(note, score, score, vmap_method="broadcast_all")[0] <= 0
 
         pb.certify(
             KEY,
@@ -140,7 +143,7 @@ def test_one_key_gives_two_posteriors_unrelated_noise():
             loss=spy,
             passes=1,
         )
-        return np.concatenate(noise[-400:])
+        return np.concatenate(noise)[-400:]
 
     assert abs(np.corrcoef(seen(prior.mean), seen(prior.mean + 1e-6))[0, 1]) < 0.2
 
