@@ -42,6 +42,8 @@ python_use_unqualified_type_names = True
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
 html_theme_options = {"light_css_variables": {"code-font-size": "0.73rem"}}  # Fits 100 columns.
 html_show_copyright = False
 html_copy_source = False

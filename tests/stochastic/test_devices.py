@@ -42,11 +42,11 @@ def assert_close(found, expected, tolerance=1e-4):
 
 @contextlib.contextmanager
 def last_call(module, name):
-    """Records the arguments of one of the inner loops."""
+    """Yields a way to `trace`, or otherwise transform, the last call of one of the inner loops."""
     calls, function = [], getattr(module, name)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, name, lambda *args: calls.append(args) or function(*args))
-        yield lambda: function.trace(*calls[-1])
+        yield lambda transform=lambda jitted: jitted.trace: transform(function)(*calls[-1])
 
 
 def fit(data=DATA):
@@ -226,11 +226,11 @@ def test_fit_under_jit_names_the_objective():
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_inner_loops_lower_for_accelerators(platform):
+def test_the_inner_loops_export_for_accelerators(platform):
     apply, params = pb.models.from_linen(CNN, CNN.init(KEY, IMAGES[0][:1]))
 
     def lowered(traced):
-        text = traced().lower(lowering_platforms=(platform,)).as_text()
+        text = traced(functools.partial(jax.export.export, platforms=[platform])).mlir_module()
         assert "f64" not in text
         assert "callback" not in text
         return [line for line in text.splitlines() if ".convolution" in line or ".dot_" in line]
