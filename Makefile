@@ -6,7 +6,8 @@ TESTS ?=
 BIN := $(VENV)/bin
 LOWEST := $(VENV)-lowest
 INSTALL := -m pip install --quiet --disable-pip-version-check
-PYTEST := -m pytest -q -n 2 $(TESTS)
+# Each worker takes a run of neighbouring tests, which share compiled programs.
+PYTEST := -m pytest -q -n 2 --dist worksteal $(TESTS)
 
 .PHONY: demo test test-lowest lint docs package clean
 .DELETE_ON_ERROR:
