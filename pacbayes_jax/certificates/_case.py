@@ -18,9 +18,10 @@ from pacbayes_jax.stochastic._arguments import count, failure_probability
 from pacbayes_jax.stochastic._data import Data
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_pair, checked_prior
 from pacbayes_jax.stochastic._keys import derive_key, key_words
-from pacbayes_jax.stochastic._leaks import audit, check_originals
+from pacbayes_jax.stochastic._leaks import audit
 from pacbayes_jax.stochastic._losses import Loss, LossFunction
 from pacbayes_jax.stochastic._program import Apply
+from pacbayes_jax.stochastic._repeats import check_originals
 from pacbayes_jax.stochastic._split import unseen
 from pacbayes_jax.stochastic._task import Task
 from pacbayes_jax.stochastic._trees import digest
@@ -48,12 +49,13 @@ class Case:
         loss: Loss | LossFunction,
         candidates: int,
         fresh: bool,
+        chance_repeats: bool,
     ) -> "Case":
         words, delta, prior = key_words(key), failure_probability(delta), checked_prior(prior)
         candidates = count("candidates", candidates, MOST_CANDIDATES)
         posterior, on_grid = checked_pair(posterior, prior)
         task = Task.of(apply, posterior.mean, data, loss)
-        check_originals(task.examples)
+        check_originals(task.examples, chance_repeats=chance_repeats)
         task = dataclasses.replace(task, examples=unseen(prior, task.examples, fresh=fresh))
         prior_record = PriorRecord(
             digest=digest((prior.mean, prior.given_std)),

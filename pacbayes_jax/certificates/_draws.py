@@ -90,6 +90,7 @@ def certify_draws(
     family: Family | None = None,
     candidates: int = 1,
     fresh: bool = False,
+    chance_repeats: bool = False,
     memory: float = MEMORY,
     progress: bool | None = None,
 ) -> Drawn:
@@ -108,7 +109,9 @@ def certify_draws(
     tail = Tail.of(family, loss.range)
     if vote and (loss != zero_one or tail is not None):
         raise ValueError("vote=True is for the 0-1 loss: leave loss and family at their defaults.")
-    case = Case.of(key, apply, posterior, prior, data, delta, loss, candidates, fresh)
+    case = Case.of(
+        key, apply, posterior, prior, data, delta, loss, candidates, fresh, chance_repeats
+    )
     weights, log_ratios = [], []
     for draw in jax.random.split(case.key("draws"), draws):
         noise = standard_noise(draw, case.posterior.mean)

@@ -9,9 +9,10 @@ from pacbayes_jax.comparators import Family
 from pacbayes_jax.stochastic._arguments import count, failure_probability
 from pacbayes_jax.stochastic._data import Data
 from pacbayes_jax.stochastic._devices import data_parallel
-from pacbayes_jax.stochastic._leaks import check_originals, constant_risk
+from pacbayes_jax.stochastic._leaks import constant_risk
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._program import Apply
+from pacbayes_jax.stochastic._repeats import check_originals
 from pacbayes_jax.stochastic._sweep import MEMORY
 from pacbayes_jax.stochastic._task import Task
 from pacbayes_jax.stochastic._trees import PyTree, as_parameters, check_finite
@@ -28,6 +29,7 @@ def certify_test_set(
     loss: Loss | LossFunction = zero_one,
     family: Family | None = None,
     candidates: int = 1,
+    chance_repeats: bool = False,
     memory: float = MEMORY,
     progress: bool | None = None,
 ) -> Certificate:
@@ -43,6 +45,7 @@ def certify_test_set(
         loss: the loss.
         family: for an unbounded loss, the family that bounds its lower tail.
         candidates: how many models, fixed in advance, are compared on these examples.
+        chance_repeats: as in `certify`.
         memory: about how many bytes a batch may use.
         progress: whether to show a bar; by default, only in a terminal or notebook.
 
@@ -55,7 +58,7 @@ def certify_test_set(
     params = as_parameters("params", params)
     check_finite("params", params)
     task = Task.of(apply, params, data, loss)
-    check_originals(task.examples)
+    check_originals(task.examples, chance_repeats=chance_repeats)
     return certify_fixed(
         task, params, Tail.of(family, task.loss.range), delta, candidates, memory, progress
     )

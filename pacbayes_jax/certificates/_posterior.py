@@ -45,6 +45,7 @@ def certify(
     block_size: int = 1,
     sampling: Literal["chernoff", "betting"] | None = None,
     fresh: bool = False,
+    chance_repeats: bool = False,
     memory: float = MEMORY,
     progress: bool | None = None,
 ) -> Certificate:
@@ -67,6 +68,8 @@ def certify(
         sampling: the bound on sampling error. By default "betting" if blocks are shared and no
             ``slack`` is asked for, and otherwise "chernoff".
         fresh: for a learned prior, states that ``data`` is new and that the prior saw none of it.
+        chance_repeats: states that examples which look like copies are independent draws, as from a
+            finite population that the certificate is to be about.
         memory: about how many bytes a batch may use. It changes speed, never the claim.
         progress: whether to show a bar; by default, only in a terminal or notebook.
 
@@ -81,7 +84,9 @@ def certify(
         raise ValueError(f"sampling must be 'chernoff' or 'betting', not {sampling!r}.")
     if slack is not None and (passes is not None or sampling == "betting"):
         raise ValueError("slack sets the passes of the Chernoff bound: give it alone.")
-    case = Case.of(key, apply, posterior, prior, data, delta, loss, candidates, fresh)
+    case = Case.of(
+        key, apply, posterior, prior, data, delta, loss, candidates, fresh, chance_repeats
+    )
     block_size = min(block_size, case.task.examples.n)
     tally = _Tally(case, _choose_passes(case, passes, slack, block_size), block_size, sampling)
     _sample_losses(case, tally, memory, progress)

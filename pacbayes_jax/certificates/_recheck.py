@@ -94,7 +94,8 @@ def _redo(
     progress: bool | None,
 ) -> tuple[Certificate, list[PyTree]]:
     evidence, record = certificate.evidence, certificate.record
-    options: dict[str, Any] = {"loss": loss, "progress": progress}
+    # Repeats are among the assumptions that the certificate prints, and so are not judged again.
+    options: dict[str, Any] = {"loss": loss, "progress": progress, "chance_repeats": True}
     options |= {"delta": certificate.delta, "candidates": certificate.candidates}
     if not isinstance(evidence, Sampled):
         options["family"] = evidence.tail and evidence.tail.family

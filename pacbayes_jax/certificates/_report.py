@@ -6,7 +6,7 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from pacbayes_jax.certificates._evidence import Draws, HeldOut, Sampled
-from pacbayes_jax.stochastic._leaks import MOSTLY
+from pacbayes_jax.stochastic._repeats import MOSTLY
 
 if TYPE_CHECKING:
     from pacbayes_jax.certificates._certificate import Certificate

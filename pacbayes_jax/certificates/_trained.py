@@ -16,10 +16,11 @@ from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._fit import fit
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior
 from pacbayes_jax.stochastic._keys import key_words
-from pacbayes_jax.stochastic._leaks import audit, check_originals
+from pacbayes_jax.stochastic._leaks import audit
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._models import freeze, select
 from pacbayes_jax.stochastic._program import Apply
+from pacbayes_jax.stochastic._repeats import check_originals
 from pacbayes_jax.stochastic._search import search
 from pacbayes_jax.stochastic._task import Task
 from pacbayes_jax.stochastic._tracing import trace_model
@@ -53,6 +54,7 @@ def certify_trained(
     only: str | Sequence[str] | Callable[[str], bool] | None = None,
     epochs: int | None = None,
     loss: Loss | LossFunction = zero_one,
+    chance_repeats: bool = False,
     progress: bool | None = None,
     **options: Any,
 ) -> Certified:
@@ -74,6 +76,7 @@ def certify_trained(
             in `fit`. With 0 the mean stays between the start and the trained weights, which is
             often vacuous.
         loss: a bounded loss.
+        chance_repeats: as in `certify`.
         progress: whether to show bars; by default, only in a terminal or notebook.
         **options: passed to `certify`.
     """
@@ -96,7 +99,7 @@ def certify_trained(
         (apply, params), weights = freeze(apply, params, but=only), select(weights, only)
     prior = Gaussian.around(params, origin=origin)
     task = Task.of(apply, prior.mean, data, loss)
-    check_originals(task.examples)
+    check_originals(task.examples, chance_repeats=chance_repeats)
     audit(task, prior)
     _check_order(task, prior, trained)
     posterior, prior = search(words, task, prior, weights, progress)
@@ -104,9 +107,8 @@ def certify_trained(
         posterior, prior, _ = fit(
             key, apply, prior, data, epochs=epochs, loss=loss, start=posterior, progress=progress
         )
-    certificate = certify(
-        key, apply, posterior, prior, data, delta=delta, loss=loss, progress=progress, **options
-    )
+    options |= {"delta": delta, "loss": loss, "chance_repeats": chance_repeats}
+    certificate = certify(key, apply, posterior, prior, data, progress=progress, **options)
     return Certified(certificate, apply, posterior, prior)
 
 

@@ -185,7 +185,6 @@ class Examples:
         source: where to read it again.
         n: the number of examples.
         distinct: about how many of them differ.
-        copies: how often many of them occur, if that is too regular for chance.
         digest: a digest that ignores their order.
         order: one that does not.
         sample: up to a few thousand of them, from all over.
@@ -194,7 +193,6 @@ class Examples:
     source: Source
     n: int
     distinct: int
-    copies: int | None
     digest: str
     order: str
     sample: Batch
@@ -213,16 +211,8 @@ class Examples:
             while n > stride * np.clip(_SAMPLE_BYTES // row_bytes(batch), 16, _SAMPLE_ROWS):
                 kept, stride = [take(concatenate(kept), slice(None, None, 3))], 3 * stride
         agree(data=digests.ordered)
-        distinct = min(n, digests.distinct)
-        return Examples(
-            source,
-            n,
-            distinct,
-            digests.copies,
-            digests.unordered,
-            digests.ordered,
-            concatenate(kept),
-        )
+        distinct = min(n, digests.sketch.distinct)
+        return Examples(source, n, distinct, digests.unordered, digests.ordered, concatenate(kept))
 
     def select(self, keep: np.ndarray) -> "Examples":
         """The examples at some positions."""

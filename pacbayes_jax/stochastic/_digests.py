@@ -1,33 +1,58 @@
-"""Fingerprints of a sequence of examples, and a count of its repeats, in flat memory."""
+"""Fingerprints of a sequence of examples, in flat memory."""
 
 import hashlib
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 from pacbayes_jax.stochastic._trees import PyTree
 
-_SKETCH = 4096  # The least so many hashes are a uniform sample of the distinct examples.
+
+def row_hashes(columns: Sequence[np.ndarray]) -> list[bytes]:
+    """The SHA-256 of each row of some arrays that stand side by side."""
+    raw = [np.ascontiguousarray(c).reshape(len(c), -1).view(np.uint8) for c in columns]
+    return [hashlib.sha256(row).digest() for row in np.concatenate(raw, axis=1)]
+
+
+def shortened(hashes: list[bytes]) -> np.ndarray:
+    """The first 64 bits of each."""
+    return np.frombuffer(b"".join(hashes), "<u8")[::4]
+
+
+class Sketch:
+    """The least ``size`` of some 64-bit hashes, a uniform sample of them, and each one's count."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.hashes: np.ndarray = np.empty(0, np.uint64)
+        self.counts: np.ndarray = np.empty(0, int)
+
+    def update(self, hashes: np.ndarray) -> None:
+        least, places = np.unique(np.append(self.hashes, hashes), return_inverse=True)
+        counts = np.bincount(places, np.append(self.counts, np.ones(len(hashes))))
+        self.hashes, self.counts = least[: self.size], counts[: self.size].astype(int)
+
+    @property
+    def distinct(self) -> int:
+        """The number of different hashes: exact if small, and otherwise within a few percent."""
+        if len(self.hashes) < self.size:
+            return len(self.hashes)
+        return (self.size - 1) * 2**64 // int(self.hashes[-1])
 
 
 class Digests:
-    """Two digests of a sequence of examples, of which one ignores their order."""
+    """Two digests of a sequence of examples, of which one ignores their order, and a sketch."""
 
     def __init__(self) -> None:
-        self._sum, self._sequence = 0, hashlib.sha256()
-        self._least: np.ndarray = np.empty(0, np.uint64)
-        self._counts: np.ndarray = np.empty(0)
+        self._sum, self._sequence, self.sketch = 0, hashlib.sha256(), Sketch(4096)
 
     def update(self, x: PyTree, y: np.ndarray) -> None:
-        columns = [*jax.tree.leaves(x), y.astype(np.float64)]  # A label's dtype is immaterial.
-        columns = [np.ascontiguousarray(c).reshape(len(y), -1).view(np.uint8) for c in columns]
-        hashes = [hashlib.sha256(row).digest() for row in np.concatenate(columns, axis=1)]
-        self._sequence.update(joined := b"".join(hashes))
+        # A label's dtype is immaterial.
+        hashes = row_hashes([*jax.tree.leaves(x), y.astype(np.float64)])
+        self._sequence.update(b"".join(hashes))
         self._sum += sum(map(int.from_bytes, hashes))
-        short = np.append(self._least, np.frombuffer(joined, "<u8")[::4])
-        least, places = np.unique(short, return_inverse=True)
-        counts = np.bincount(places, np.append(self._counts, np.ones(len(y))))
-        self._least, self._counts = least[:_SKETCH], counts[:_SKETCH]
+        self.sketch.update(shortened(hashes))
 
     @property
     def unordered(self) -> str:
@@ -36,26 +61,3 @@ class Digests:
     @property
     def ordered(self) -> str:
         return self._sequence.hexdigest()
-
-    @property
-    def distinct(self) -> int:
-        """The number of different examples: exact if small, and otherwise within a few percent."""
-        if len(self._least) < _SKETCH:
-            return len(self._least)
-        return (_SKETCH - 1) * 2**64 // int(self._least[-1])
-
-    @property
-    def copies(self) -> int | None:
-        """A number k > 1 such that more examples occur exactly k times than chance allows.
-
-        In independent draws from any source, the counts are nearly a mixture of Poisson variables.
-        By Cauchy-Schwarz, the expected number f(k) of examples that occur k times then has
-        f(k)² ≤ f(k − 1) f(k + 1) (k + 1)/k. Each √f is given four standard deviations of room.
-        """
-        times, numbers = np.unique(self._counts.astype(int), return_counts=True)
-        roots = dict(zip(times.tolist(), np.sqrt(numbers), strict=True))
-        for k, root in roots.items():
-            fewer, more = roots.get(k - 1, 0) + 2, roots.get(k + 1, 0) + 2
-            if k > 1 and root - 2 > np.sqrt(fewer * more * np.sqrt(1 + 1 / k)):
-                return k
-        return None

@@ -1,10 +1,10 @@
-"""Checks for leaks into the prior, and for copied data. They catch accidents, and prove nothing."""
+"""Checks for leaks into the prior. They catch accidents, and prove nothing."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pacbayes_jax.stochastic._data import Examples, length, take
+from pacbayes_jax.stochastic._data import length, take
 from pacbayes_jax.stochastic._gaussian import Prior
 from pacbayes_jax.stochastic._losses import one_hot
 from pacbayes_jax.stochastic._program import Program
@@ -12,8 +12,6 @@ from pacbayes_jax.stochastic._task import Task
 from pacbayes_jax.stochastic._trees import PyTree
 
 MOST_CONSTANTS = 1024
-MOSTLY = 0.9
-"""Repeats draw attention once less than this share of the examples differ."""
 
 _ROUTES = """\
 A prior that has seen the certified examples gives a false certificate. The valid routes:
@@ -77,16 +75,6 @@ def audit(task: Task, prior: Prior) -> float:
             f"{risk:.3g}, where the best constant prediction's is {baseline:.3g}.\n{_ROUTES}"
         )
     return baseline
-
-
-def check_originals(examples: Examples) -> None:
-    """Refuses copies, which inflate n, and which a split would put on both of its sides."""
-    if examples.copies and examples.distinct < MOSTLY * examples.n:
-        raise ValueError(
-            f"data holds copies: only about {examples.distinct:,} of its {examples.n:,} examples "
-            f"differ, and too many occur exactly {examples.copies} times for independent draws. "
-            "Pass the originals, from before any repeating or oversampling."
-        )
 
 
 def closed_over(task: Task) -> list[np.ndarray]:

@@ -18,11 +18,12 @@ from pacbayes_jax.stochastic._devices import data_parallel
 from pacbayes_jax.stochastic._feed import Feed
 from pacbayes_jax.stochastic._gaussian import Gaussian, Prior, checked_prior
 from pacbayes_jax.stochastic._keys import key_words
-from pacbayes_jax.stochastic._leaks import audit, check_originals
+from pacbayes_jax.stochastic._leaks import audit
 from pacbayes_jax.stochastic._losses import Loss, LossFunction, zero_one
 from pacbayes_jax.stochastic._objective import noisy_outputs
 from pacbayes_jax.stochastic._positions import Split, held_out_mask
 from pacbayes_jax.stochastic._program import Apply
+from pacbayes_jax.stochastic._repeats import check_originals
 from pacbayes_jax.stochastic._task import Task
 from pacbayes_jax.stochastic._trees import PyTree, digest
 
@@ -61,6 +62,7 @@ def learn_prior(
     optimizer: optax.GradientTransformation | None = None,
     loss: Loss | LossFunction = zero_one,
     augment: Augment | None = None,
+    chance_repeats: bool = False,
     progress: bool | None = None,
 ) -> Prior:
     """Trains a prior's mean, under its noise, on a random part of the data.
@@ -79,6 +81,7 @@ def learn_prior(
         optimizer: any from Optax. It updates the weights themselves.
         loss: the loss that will be certified.
         augment: ``augment(key, x)``, a random variation of one input, to train on in its place.
+        chance_repeats: as in `certify`.
         progress: whether to show a bar; by default, only in a terminal or notebook.
     """
     words, prior = key_words(key), checked_prior(prior)
@@ -87,7 +90,7 @@ def learn_prior(
             "prior has already been fitted to data. Start from a new pb.Gaussian.around(params)."
         )
     task = Task.of(apply, prior.mean, data, loss)
-    check_originals(task.examples)
+    check_originals(task.examples, chance_repeats=chance_repeats)
     audit(task, prior)
     task.check_slope(prior.mean)
     n = task.examples.n

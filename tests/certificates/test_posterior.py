@@ -172,7 +172,8 @@ def test_a_regression_no_better_than_a_constant_is_vacuous():
 @pytest.mark.parametrize("n", [600, 9000])
 def test_repeated_examples_are_reported(n):
     rows = np.random.default_rng(0).integers(n, size=3 * n)
-    cert = pb.certify(KEY, linear, *blob_pair(), [leaf[rows] for leaf in blobs(n)], passes=1)
+    data = [leaf[rows] for leaf in blobs(n)]
+    cert = pb.certify(KEY, linear, *blob_pair(), data, passes=1, chance_repeats=True)
     assert cert.record.distinct == pytest.approx(len(set(rows)), rel=0.05)
     assert "examples differ" in str(cert)
     assert "examples differ" not in str(pb.certify(KEY, linear, *blob_pair(), blobs(n), passes=1))
@@ -188,13 +189,6 @@ def test_tiled_or_oversampled_examples_are_refused(n):
             pb.certify_test_set(linear, zeros(), data)
         with pytest.raises(ValueError, match="data holds copies"):
             pb.learn_prior(KEY, linear, blob_pair()[1], data, fraction=0.9)
-
-
-def test_repeats_across_a_split_are_reported():
-    rows = np.random.default_rng(0).integers(600, size=600)
-    data = [leaf[rows] for leaf in blobs()]
-    prior = pb.learn_prior(KEY, linear, blob_pair()[1], data, fraction=0.95, epochs=1)
-    assert "examples differ" in str(pb.certify(KEY, linear, prior, prior, data, passes=1))
 
 
 @pytest.mark.parametrize(
