@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator
 
 import jax
@@ -47,7 +48,14 @@ class Loaded:
     def batch(self, step: jax.Array) -> Batch:
         if self.order is None:
             return divided(take(self.data, slice(self.size)))
-        return divided(take(self.data, divided(self.order[step % len(self.order)])))
+        rows = divided(self.order[step % len(self.order)])
+
+        def gather(leaf: jax.Array) -> jax.Array:
+            # Flat rows keep a CPU's vector instructions, which an image's short last axis loses.
+            flat = leaf.reshape(len(leaf), math.prod(leaf.shape[1:]))
+            return flat[rows].reshape(self.size, *leaf.shape[1:])
+
+        return divided(jax.tree.map(gather, self.data))
 
 
 @dataclasses.dataclass(frozen=True)
