@@ -185,6 +185,7 @@ class Examples:
         source: where to read it again.
         n: the number of examples.
         distinct: about how many of them differ.
+        counts: how often each occurs, for a uniform sample of those that differ.
         digest: a digest that ignores their order.
         order: one that does not.
         sample: up to a few thousand of them, from all over.
@@ -193,6 +194,7 @@ class Examples:
     source: Source
     n: int
     distinct: int
+    counts: np.ndarray
     digest: str
     order: str
     sample: Batch
@@ -211,8 +213,8 @@ class Examples:
             while n > stride * np.clip(_SAMPLE_BYTES // row_bytes(batch), 16, _SAMPLE_ROWS):
                 kept, stride = [take(concatenate(kept), slice(None, None, 3))], 3 * stride
         agree(data=digests.ordered)
-        distinct = min(n, digests.sketch.distinct)
-        return Examples(source, n, distinct, digests.unordered, digests.ordered, concatenate(kept))
+        repeats = min(n, digests.sketch.distinct), digests.sketch.counts
+        return Examples(source, n, *repeats, digests.unordered, digests.ordered, concatenate(kept))
 
     def select(self, keep: np.ndarray) -> "Examples":
         """The examples at some positions."""

@@ -1,17 +1,18 @@
 """Telling copied examples from chance repeats. These checks catch accidents, and prove nothing."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from pacbayes_jax.stochastic._data import Examples, row_bytes
 from pacbayes_jax.stochastic._digests import Sketch, row_hashes, shortened
+from pacbayes_jax.stochastic._trees import PyTree
 
 MOSTLY = 0.9
 """Repeats draw attention once less than this share of the examples differ."""
 
 _SKETCHED = 2**16  # Enough to hold some of an oversampled class that was one in a thousand.
 _FEWEST_REPEATED = 16
+_LEAST_VARIETY = 0.4  # A fair coin has 0.5.
 _REST_BITS = 20
 _BATCH_BYTES = 2**24
 
@@ -22,32 +23,17 @@ def check_originals(examples: Examples, *, chance_repeats: bool) -> None:
         return
     few = f"only about {examples.distinct:,} of its {examples.n:,} examples differ"
     remedy = "Pass the originals, from before any repeating, resampling or oversampling."
-    sketches = _sketch_by_halves(examples)
-    if times := _too_regular(sketches[0].counts):
+    if times := _too_regular(examples.counts):
         raise ValueError(
             f"data holds copies: {few}, and too many occur exactly {times} times for independent "
             f"draws. {remedy}"
         )
-    if not chance_repeats and not _is_index(examples) and any(map(_lacks_near_misses, sketches)):
+    if not chance_repeats and _looks_resampled(examples):
         raise ValueError(
-            f"data seems to hold copies: {few}, and those that agree in half of their inputs agree "
-            f"in everything. {remedy} If each was drawn independently from the very source that "
-            "the certificate is to be about, say so with chance_repeats=True."
+            f"data seems to hold copies: {few}, and the repeats lack the near misses that chance "
+            f"would bring. {remedy} If each was drawn independently from the very source that the "
+            "certificate is to be about, say so with chance_repeats=True."
         )
-
-
-def _sketch_by_halves(examples: Examples) -> list[Sketch]:
-    """For each half of the inputs, a sketch whose high bits hash it, and low bits all the rest."""
-    sketches = [Sketch(_SKETCHED), Sketch(_SKETCHED)]
-    for x, y in examples.batches(max(1, _BATCH_BYTES // row_bytes(examples.sample))):
-        columns = [leaf.reshape(len(y), -1) for leaf in jax.tree.leaves(x)]
-        starts = np.cumsum([0, *(leaf.shape[1] for leaf in columns)])
-        cuts = np.maximum(starts[-1] // 2 - starts[:-1], 0)
-        halves = zip(*map(np.hsplit, columns, cuts[:, None]), strict=True)
-        left, right, label = (shortened(row_hashes(part)) for part in (*halves, [y]))
-        for sketch, half, other in zip(sketches, (left, right), (right, left), strict=True):
-            sketch.update(half << _REST_BITS | (other + label) % 2**_REST_BITS)
-    return sketches
 
 
 def _too_regular(counts: np.ndarray) -> int | None:
@@ -66,18 +52,57 @@ def _too_regular(counts: np.ndarray) -> int | None:
     return None
 
 
-def _lacks_near_misses(sketch: Sketch) -> bool:
-    """Whether many examples repeat, yet hardly any two share a half and differ in the rest.
+def _looks_resampled(examples: Examples) -> bool:
+    """Whether many examples repeat, yet hardly any two share half of their inputs and then differ.
 
-    Chance makes such near misses about as often as repeats, or more, unless the rest seldom varies.
+    Chance makes such near misses about as often as repeats, or more, if the other half varies. If
+    it does not, chance needs inputs on a coarse grid.
     """
-    halves, rests = np.divmod(sketch.hashes, 2**_REST_BITS)
-    repeated, near_misses = np.sum(sketch.counts > 1), len(halves) - len(np.unique(halves))
-    varies = np.unique(rests, return_counts=True)[1].max() <= 0.75 * len(rests)
-    return bool(varies and repeated >= max(_FEWEST_REPEATED, 10 * near_misses))
+    columns = _columns(examples.sample[0])
+    partners = np.random.default_rng(0).permutation(len(columns[0]))
+    # A column's variety is the chance that two examples differ in it. Padding has none.
+    variety = np.concatenate([np.mean(leaf != leaf[partners], 0) for leaf in columns])
+    if not variety.any():
+        return False
+    cut = 1 + int(abs(variety.cumsum() - variety.sum() / 2).argmin())
+    fine = _is_fine_grained(np.hstack(columns)[:, variety.argmax()], examples.distinct)
+    others = variety[cut:].sum(), variety[:cut].sum()
+    return any(
+        (fine or other >= _LEAST_VARIETY) and _lacks_near_misses(sketch)
+        for other, sketch in zip(others, _sketch_by_halves(examples, cut), strict=True)
+    )
 
 
-def _is_index(examples: Examples) -> bool:
-    """Whether the input is one integer, such as a token, which repeats and may fix its label."""
-    first, *others = jax.tree.leaves(examples.sample[0])
-    return not others and first[0].size == 1 and jnp.issubdtype(first.dtype, jnp.integer)
+def _columns(x: PyTree) -> list[np.ndarray]:
+    return [leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(x)]
+
+
+def _halves(columns: list[np.ndarray], cut: int) -> list[tuple[np.ndarray, ...]]:
+    """The first ``cut`` columns of some matrices that stand side by side, and the others."""
+    starts = np.cumsum([0, *(leaf.shape[1] for leaf in columns[:-1])])
+    return list(zip(*map(np.hsplit, columns, np.maximum(cut - starts, 0)[:, None]), strict=True))
+
+
+def _is_fine_grained(sample: np.ndarray, distinct: int) -> bool:
+    """Whether a column has room for far more values than it takes. Whole numbers may be tokens."""
+    values = np.unique(sample.real.astype(float))
+    if len(values) < _FEWEST_REPEATED or not (values % 1).any():
+        return False
+    gaps = np.diff(values)
+    return bool(len(values) * np.median(gaps) / gaps.min() > 10 * distinct)
+
+
+def _sketch_by_halves(examples: Examples, cut: int) -> list[Sketch]:
+    """For each half of the inputs, a sketch whose high bits hash it, and low bits all the rest."""
+    sketches = [Sketch(_SKETCHED), Sketch(_SKETCHED)]
+    for x, y in examples.batches(max(1, _BATCH_BYTES // row_bytes(examples.sample))):
+        parts = *_halves(_columns(x), cut), [y]
+        left, right, label = (shortened(row_hashes(part)) for part in parts)
+        for sketch, half, other in zip(sketches, (left, right), (right, left), strict=True):
+            sketch.update(half << _REST_BITS | (other + label) % 2**_REST_BITS)
+    return sketches
+
+
+def _lacks_near_misses(sketch: Sketch) -> bool:
+    near_misses = len(sketch.hashes) - len(np.unique(sketch.hashes >> _REST_BITS))
+    return bool(np.sum(sketch.counts > 1) >= max(_FEWEST_REPEATED, 10 * near_misses))

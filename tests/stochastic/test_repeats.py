@@ -38,6 +38,15 @@ def test_tiles_are_counted_whatever_the_user_states(values, times):
         check(unlabelled(np.tile(np.arange(values), times)), chance_repeats=True)
 
 
+@pytest.mark.parametrize("offset", [1, 5])
+def test_a_tiled_class_is_found_among_more_examples_than_a_sketch_holds(offset):
+    random = np.random.default_rng(0)
+    y = random.random(80_000) < 0.1
+    rows = np.append(np.arange(len(y)), np.tile(np.flatnonzero(y), 8))
+    with pytest.raises(ValueError, match="exactly 9 times"):
+        check(take((np.c_[y + offset, random.normal(size=len(y))], y), rows), chance_repeats=True)
+
+
 def test_tiles_of_data_that_repeat_by_chance():
     with pytest.raises(ValueError, match="exactly 2 times"):
         check(unlabelled(np.tile(np.random.default_rng(0).integers(500, size=1000), 2)))
@@ -74,6 +83,11 @@ def labelled(x):
 
 DISCRETE = {
     "bits": lambda random: labelled(random.integers(2, size=(1000, 11))),
+    "padded bits": lambda random: labelled(
+        np.pad(random.integers(2, size=(1000, 11)), [(0, 0), (0, 13)])
+    ),
+    "standardised ages": lambda random: labelled((random.integers(18, 90, size=1000) - 50) / 7.3),
+    "one rounded input": lambda random: labelled(random.normal(size=1000).round(2)),
     "dummies": dummies,
     "ratings": lambda random: labelled(random.integers(5, size=(1000, 4)).astype(float)),
     "rounded": lambda random: labelled(random.normal(size=(1000, 2)).round(1)),
@@ -99,7 +113,15 @@ def mixed_table():
     return np.column_stack(columns), random.integers(2, size=500)
 
 
+def padded_text():
+    random = np.random.default_rng(0)
+    inside = np.arange(128) < random.integers(10, 60, (500, 1))
+    return random.integers(1, 30_000, (500, 128)) * inside, random.random(500) < 0.1
+
+
 ORIGINALS = {
+    "padded text": padded_text,
+    "one input and one class": lambda: unlabelled(np.random.default_rng(0).normal(size=500)),
     "images": lambda: load_digits(return_X_y=True),
     "small and rounded": lambda: load_wine(return_X_y=True),
     "one input": lambda: labelled(np.random.default_rng(0).normal(size=500)),
