@@ -11,6 +11,7 @@ from pacbayes_jax.stochastic._repeats import MOSTLY
 if TYPE_CHECKING:
     from pacbayes_jax.certificates._certificate import Certificate
 
+_UNION = "  the shares of all the others that could have been chosen"
 _ADVICE = {
     "empirical risk": (
         "The predictor does not fit even these examples. Train on the bound for more epochs; or, "
@@ -95,7 +96,7 @@ def assumptions(certificate: "Certificate") -> list[str]:
     lines = ["The examples are distinct, independent draws from the same source as future ones."]
     if record.distinct < MOSTLY * certificate.n:
         lines.append(
-            f"Only about {record.distinct / certificate.n:.0%} of the examples differ. If the rest "
+            f"Only about {record.distinct:,} of the {certificate.n:,} examples differ. If the rest "
             "are copies, and not chance repeats, this certificate is false."
         )
     chosen = "model" if prior is None else "prior"
@@ -151,7 +152,10 @@ def report(certificate: "Certificate") -> str:
 
     notes = _explanations(certificate)
     terms = [f"  {name:<15}{part:>9.4f}  {notes[name]}" for name, part in certificate.parts.items()]
-    spent = [f"  {name:<15}{share:>9.3g}" for name, share in certificate.delta_spent.items()]
+    spent = [
+        f"  {name:<15}{share:>9.3g}" + _UNION * name.startswith("choice")
+        for name, share in certificate.delta_spent.items()
+    ]
     sections = [
         [paragraph(claim(certificate)), paragraph(_predictor(certificate))],
         [paragraph(_warning(certificate))] if certificate.vacuous else [],

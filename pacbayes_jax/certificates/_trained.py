@@ -100,8 +100,8 @@ def certify_trained(
     prior = Gaussian.around(params, origin=origin)
     task = Task.of(apply, prior.mean, data, loss)
     check_originals(task.examples, chance_repeats=chance_repeats)
-    audit(task, prior)
     _check_order(task, prior, trained)
+    audit(task, prior)
     posterior, prior = search(words, task, prior, weights, progress)
     if epochs != 0:
         posterior, prior, _ = fit(

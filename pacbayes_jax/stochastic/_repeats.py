@@ -12,6 +12,7 @@ MOSTLY = 0.9
 
 _SKETCHED = 2**16  # Enough to hold some of an oversampled class that was one in a thousand.
 _FEWEST_REPEATED = 16
+_RICH = 8  # With so much variety, three frequent examples are enough.
 _LEAST_VARIETY = 0.4  # A fair coin has 0.5.
 _REST_BITS = 20
 _BATCH_BYTES = 2**24
@@ -68,7 +69,7 @@ def _looks_resampled(examples: Examples) -> bool:
     fine = _is_fine_grained(np.hstack(columns)[:, variety.argmax()], examples.distinct)
     others = variety[cut:].sum(), variety[:cut].sum()
     return any(
-        (fine or other >= _LEAST_VARIETY) and _lacks_near_misses(sketch)
+        (fine or other >= _LEAST_VARIETY) and _lacks_near_misses(sketch, variety.sum() >= _RICH)
         for other, sketch in zip(others, _sketch_by_halves(examples, cut), strict=True)
     )
 
@@ -103,6 +104,8 @@ def _sketch_by_halves(examples: Examples, cut: int) -> list[Sketch]:
     return sketches
 
 
-def _lacks_near_misses(sketch: Sketch) -> bool:
+def _lacks_near_misses(sketch: Sketch, rich: bool) -> bool:
     near_misses = len(sketch.hashes) - len(np.unique(sketch.hashes >> _REST_BITS))
-    return bool(np.sum(sketch.counts > 1) >= max(_FEWEST_REPEATED, 10 * near_misses))
+    repeated, frequent = np.sum(sketch.counts > 1), np.sum(sketch.counts >= 5)
+    enough = repeated >= _FEWEST_REPEATED or (rich and frequent >= 3)
+    return bool(enough and repeated >= 10 * near_misses)

@@ -70,8 +70,17 @@ class Task:
             source, lambda batch, start: check_labels(batch[1], classes, start)
         )
         task = Task(model, loss, score, examples, classes)
+        task._check_integers(params)
         task._check_logits(params)
         return task
+
+    def _check_integers(self, params: PyTree) -> None:
+        wraps = self.model.wraparound()
+        if wraps is not None and run_on_rows(wraps, params, self.examples.sample[0]).any():
+            raise ValueError(
+                "apply's arithmetic on narrow integers wraps around on these data, as x - 128 does "
+                "on uint8 pixels. Widen them first, with x.astype(jnp.float32) or jnp.int32."
+            )
 
     def _check_logits(self, params: PyTree) -> None:
         """Refuses outputs that are read as logits, but are probabilities whatever the weights."""

@@ -52,6 +52,8 @@ def trace_model(apply: Apply, params: PyTree, example: PyTree) -> Program:
         failed = f"apply(params, x) failed on ONE example, of shape {shape}"
         if _on_two(apply, params, example) is not None:
             raise ValueError(f"{failed}, but runs on a batch. {_ADAPT}") from error
+        if shape == ():
+            failed += " (x needs a first axis of examples, even for one)"
         raise ValueError(f"{failed}: {type(error).__name__}: {error}") from error
 
 

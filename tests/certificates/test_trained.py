@@ -76,10 +76,12 @@ def test_a_vacuous_report_blames_the_kl_and_advises():
 
 def test_mistakes_are_caught_before_the_search(models):
     start, trained = models
+    for origin in (None, "a checkpoint"):
+        with pytest.raises(ValueError, match="swapped"):
+            pb.certify_trained(KEY, trained, start, DATA, origin=origin)
+    further = trained[0], jax.tree.map(lambda leaf: 1.001 * leaf, trained[1])
     with pytest.raises(ValueError, match="batch statistics"):
-        pb.certify_trained(KEY, trained, start, DATA)
-    with pytest.raises(ValueError, match="swapped"):
-        pb.certify_trained(KEY, trained, start, DATA, origin="a checkpoint")
+        pb.certify_trained(KEY, trained, further, DATA)
     with pytest.raises(ValueError, match="same weights"):
         pb.certify_trained(KEY, trained, trained, DATA, origin="a checkpoint")
     with pytest.raises(ValueError, match="trained must be a pair"):

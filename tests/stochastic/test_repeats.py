@@ -145,6 +145,13 @@ def test_a_rare_class_that_was_oversampled_at_random_is_refused():
         check(take(blobs(100_000), rows))
 
 
+def test_a_few_rich_examples_that_were_resampled_are_refused():
+    data, rows = load_wine(return_X_y=True), np.random.default_rng(0).integers(5, size=300)
+    for chosen in (rows, np.append(rows, np.arange(5, 178))):
+        with pytest.raises(ValueError, match="seems to hold copies"):
+            check(take(data, chosen))
+
+
 def trained(data, **options):
     pair = (linear, zeros()), (linear, blob_pair()[0].mean)
     return pb.certify_trained(KEY, *pair, data, epochs=0, **options).certificate

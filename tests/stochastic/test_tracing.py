@@ -73,3 +73,31 @@ def test_logits_of_one_sign_are_not_taken_for_probabilities():
     assert pb.certify_test_set(lambda w, x: w * x, 1.0, (x, x > 0)).empirical_risk == 0
     assert pb.certify_test_set(lambda w, x: w * x + 0.5, 0.01, (x, x > 0)).empirical_risk == 0
     assert pb.certify_test_set(lambda _, x: -x, (), (x, x < 0)).empirical_risk == 0
+
+
+PIXELS = RANDOM.integers(256, size=(200, 4), dtype=np.uint8)
+
+
+@pytest.mark.parametrize(
+    "features",
+    [lambda x: (x - 128) / 128, lambda x: 2 * x, lambda x: x**2, jnp.square, jnp.negative],
+)
+def test_pixels_that_wrap_around_are_refused(features):
+    def apply(w, x):
+        return features(x) @ w
+
+    with pytest.raises(ValueError, match="wraps around"):
+        error_rate(apply, x=PIXELS)
+    with pytest.raises(ValueError, match="wraps around"):
+        pb.fit(KEY, apply, pb.Gaussian.around(W), (PIXELS, Y))
+
+
+@pytest.mark.parametrize("features", [lambda x: 255 - x, lambda x: x // 16 * 16, lambda x: x / 255])
+def test_pixels_that_stay_in_range_give_what_wide_integers_do(features):
+    rates = {error_rate(lambda w, x: features(x) @ w, x=x) for x in (PIXELS, np.int32(PIXELS))}
+    assert len(rates) == 1
+
+
+def test_one_input_without_its_axis_is_named():
+    with pytest.raises(ValueError, match="first axis of examples"):
+        pb.predict(KEY, lambda w, x: x @ w, pb.Gaussian.around(W), np.ones(4))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Jaxpr
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from pacbayes_jax.stochastic._program.constants import closed_over, embedded, has_moved_statistics
 from pacbayes_jax.stochastic._program.cpu import Rewriter, has_rewrites, keeps_convolutions
@@ -25,6 +25,7 @@ from pacbayes_jax.stochastic._program.jaxprs import (
     variables_in,
 )
 from pacbayes_jax.stochastic._program.sampler import Sampler, inline
+from pacbayes_jax.stochastic._program.wrapping import may_wrap, wraps
 from pacbayes_jax.stochastic._random import normal
 from pacbayes_jax.stochastic._trees import PyTree, digest
 
@@ -229,6 +230,26 @@ class Program:
                 finish, [shape_of(var) for var in weights], [shape_of(var) for var in boundary]
             ),
         )
+
+    def wraparound(self) -> "Program | None":
+        """A program of the same inputs that says whether a narrow integer wraps, if one could."""
+        jaxpr, count = self.graph.jaxpr, self.graph.weights
+        if not any(map(may_wrap, jaxpr.eqns)):
+            return None
+
+        def watch(params: list[Any], x: list[Any]) -> jax.Array:
+            found = [jnp.array(False)]
+
+            def step(eqn: JaxprEqn, inputs: Sequence[Any]) -> Sequence[Any]:
+                if may_wrap(eqn):
+                    found.append(wraps(eqn, inputs))
+                return bind(eqn, inputs)
+
+            self._run(params, x, step)
+            return jnp.stack(found).any()
+
+        shapes = [shape_of(var) for var in jaxpr.invars]
+        return _record(watch, shapes[:count], shapes[count:])
 
     def closed_over(self) -> list[np.ndarray]:
         """The arrays inside the model that could be weights, unless they repeat one value."""
