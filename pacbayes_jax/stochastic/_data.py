@@ -18,7 +18,7 @@ Batch: TypeAlias = tuple[PyTree, np.ndarray]
 Data: TypeAlias = tuple[PyTree, Any] | Iterable[Any]
 """``(x, y)``, or something that yields such pairs and can be read more than once."""
 
-_READ_BYTES = 2**24
+READ_BYTES = 2**24
 _SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 2**26
 
 
@@ -145,7 +145,7 @@ class Source:
             for pair in under_callers_mesh(self.stream):
                 yield jax.tree.map(copy.copy, _as_pair(pair))
         else:
-            rows = size * max(1, _READ_BYTES // (size * row_bytes(self.arrays)))
+            rows = size * max(1, READ_BYTES // (size * row_bytes(self.arrays)))
             for start in range(0, length(self.arrays), rows):
                 yield take(self.arrays, slice(start, start + rows))
 

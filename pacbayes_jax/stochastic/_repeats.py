@@ -1,9 +1,11 @@
 """Telling copied examples from chance repeats. These checks catch accidents, and prove nothing."""
 
+import itertools
+
 import jax
 import numpy as np
 
-from pacbayes_jax.stochastic._data import Examples, row_bytes
+from pacbayes_jax.stochastic._data import READ_BYTES, Examples, row_bytes
 from pacbayes_jax.stochastic._digests import Sketch, row_hashes, shortened
 from pacbayes_jax.stochastic._trees import PyTree
 
@@ -15,7 +17,6 @@ _FEWEST_REPEATED = 16
 _RICH = 8  # With so much variety, three frequent examples are enough.
 _LEAST_VARIETY = 0.4  # A fair coin has 0.5.
 _REST_BITS = 20
-_BATCH_BYTES = 2**24
 
 
 def check_originals(examples: Examples, *, chance_repeats: bool) -> None:
@@ -66,12 +67,13 @@ def _looks_resampled(examples: Examples) -> bool:
     if not variety.any():
         return False
     cut = 1 + int(abs(variety.cumsum() - variety.sum() / 2).argmin())
-    fine = _is_fine_grained(np.hstack(columns)[:, variety.argmax()], examples.distinct)
-    others = variety[cut:].sum(), variety[:cut].sum()
-    return any(
-        (fine or other >= _LEAST_VARIETY) and _lacks_near_misses(sketch, variety.sum() >= _RICH)
-        for other, sketch in zip(others, _sketch_by_halves(examples, cut), strict=True)
-    )
+    richest = [column for leaf in columns for column in leaf.T][variety.argmax()]
+    fine = _is_fine_grained(richest, examples.distinct)
+    telling = [fine or other.sum() >= _LEAST_VARIETY for other in (variety[cut:], variety[:cut])]
+    if not any(telling):
+        return False
+    sketches = itertools.compress(_sketch_by_halves(examples, cut), telling)
+    return any(_lacks_near_misses(sketch, variety.sum() >= _RICH) for sketch in sketches)
 
 
 def _columns(x: PyTree) -> list[np.ndarray]:
@@ -96,7 +98,7 @@ def _is_fine_grained(sample: np.ndarray, distinct: int) -> bool:
 def _sketch_by_halves(examples: Examples, cut: int) -> list[Sketch]:
     """For each half of the inputs, a sketch whose high bits hash it, and low bits all the rest."""
     sketches = [Sketch(_SKETCHED), Sketch(_SKETCHED)]
-    for x, y in examples.batches(max(1, _BATCH_BYTES // row_bytes(examples.sample))):
+    for x, y in examples.batches(max(1, READ_BYTES // row_bytes(examples.sample))):
         parts = *_halves(_columns(x), cut), [y]
         left, right, label = (shortened(row_hashes(part)) for part in parts)
         for sketch, half, other in zip(sketches, (left, right), (right, left), strict=True):

@@ -1,10 +1,11 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits, load_wine
 
 import pacbayes_jax as pb
 from pacbayes_jax.stochastic._data import Examples, Source, take
-from pacbayes_jax.stochastic._repeats import check_originals
+from pacbayes_jax.stochastic._repeats import _too_regular, check_originals
 from tests.problems import KEY, batches, blob_pair, blobs, linear, zeros
 
 
@@ -24,15 +25,17 @@ def unlabelled(x):
     return x, np.zeros(len(x))
 
 
-@pytest.mark.parametrize("values", [2, 20, 100, 500, 1000, 2000, 7000])
+@pytest.mark.parametrize("values", [2, 20, 100, 500, 1000, 2000, 7000, 10_000])
 def test_chance_repeats_are_not_taken_for_tiling(values):
     """A uniform source meets the inequality that is tested with equality."""
     random = np.random.default_rng(values)
     for _ in range(30):
-        check(unlabelled(random.integers(values, size=2000)))
+        examples = Examples.survey(Source.of(unlabelled(random.integers(values, size=2000))))
+        assert _too_regular(examples.counts) is None
+        check_originals(examples, chance_repeats=False)
 
 
-@pytest.mark.parametrize(("values", "times"), [(25, 2), (80_000, 2), (100, 50)])
+@pytest.mark.parametrize(("values", "times"), [(25, 2), (20_000, 2), (80_000, 2), (100, 50)])
 def test_tiles_are_counted_whatever_the_user_states(values, times):
     with pytest.raises(ValueError, match=f"exactly {times} times"):
         check(unlabelled(np.tile(np.arange(values), times)), chance_repeats=True)
@@ -119,7 +122,13 @@ def padded_text():
     return random.integers(1, 30_000, (500, 128)) * inside, random.random(500) < 0.1
 
 
+def mixed_types():
+    x, y = blobs()
+    return {"levels": x.astype(jnp.bfloat16), "counts": (9 * x).astype(np.int32)}, y
+
+
 ORIGINALS = {
+    "mixed types": mixed_types,
     "padded text": padded_text,
     "one input and one class": lambda: unlabelled(np.random.default_rng(0).normal(size=500)),
     "images": lambda: load_digits(return_X_y=True),
